@@ -1,0 +1,1 @@
+"""Times `npu` beside PyTorch's CPU device. Run it with `make bench`."""

@@ -1,0 +1,34 @@
+// Functions applied to each element. To add one, name it here and define it in simd/functors.h.
+#pragma once
+
+#include <array>
+
+#include "kernels/matrix.h"
+
+namespace softnpu::kernels {
+
+#define SOFTNPU_POINTWISE_FUNCTIONS(X) \
+  X(Hardsigmoid)                       \
+  X(HardsigmoidBackward)               \
+  X(LeakyRelu)                         \
+  X(LeakyReluBackward)
+
+enum class Function : uint8_t {
+#define SOFTNPU_ENUMERATOR(Name) Name,
+  SOFTNPU_POINTWISE_FUNCTIONS(SOFTNPU_ENUMERATOR)
+#undef SOFTNPU_ENUMERATOR
+};
+
+// The function's constants, such as a slope.
+using Constants = std::array<float, 2>;
+
+// Runs on the calling thread. The operands have one shape, and any dtypes and strides.
+struct Pointwise {
+  Function function;
+  Constants constants;
+  Matrix out;
+  std::array<Matrix, 3> inputs;  // as many as the function takes
+};
+SOFTNPU_KERNEL(pointwise, Pointwise);
+
+}  // namespace softnpu::kernels

@@ -1,0 +1,48 @@
+#include "kernels/scratch.h"
+
+#include <c10/core/impl/alloc_cpu.h>
+#include <unistd.h>
+
+#include <array>
+#include <memory>
+
+namespace softnpu::kernels {
+
+float* Workspace::floats(int64_t count) {
+  c10::Allocator* allocator = c10::GetAllocator(c10::DeviceType::PrivateUse1);
+  blocks_.push_back(allocator->allocate(std::max<int64_t>(count, 1) * sizeof(float)));
+  return static_cast<float*>(blocks_.back().get());
+}
+
+Matrix Workspace::matrix(int64_t rows, int64_t cols) {
+  const int64_t stride = padded_stride(cols);
+  return fp32_matrix(floats(rows * stride), rows, cols, stride);
+}
+
+float* thread_scratch(Slot slot, int64_t floats) {
+  struct Buffer {
+    std::unique_ptr<void, decltype(&c10::free_cpu)> memory{nullptr, c10::free_cpu};
+    int64_t floats = 0;
+  };
+  thread_local std::array<Buffer, static_cast<size_t>(Slot::caller) + 1> buffers;
+  Buffer& buffer = buffers[static_cast<size_t>(slot)];
+  if (buffer.floats < floats) {
+    buffer.memory.reset(c10::alloc_cpu(floats * sizeof(float)));
+    buffer.floats = floats;
+  }
+  return static_cast<float*>(buffer.memory.get());
+}
+
+int64_t l2_cache_bytes() {
+  constexpr int64_t kSmallest = 256 << 10;
+  constexpr int64_t kLargest = 2 << 20;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const int64_t bytes =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), kSmallest, kLargest);
+  return bytes;
+#else
+  return kSmallest;
+#endif
+}
+
+}  // namespace softnpu::kernels

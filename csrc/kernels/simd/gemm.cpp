@@ -1,0 +1,168 @@
+// The packed matrix product. A block of b is packed to stay in L2; then each strip of kTileRows
+// rows of a stays in L1 while the block's panels stream past it.
+#include <limits>
+
+#include "kernels/scratch.h"
+#include "kernels/simd/gemm_parts.h"
+
+namespace softnpu::kernels::SOFTNPU_ISA {
+namespace {
+
+// Rows of a that are converted together: whole strips, and whole squares for a transposition.
+constexpr int64_t kBandRows = 48;
+// Rows whose unfinished sums are kept aside when `out` cannot hold them. b is packed once for each.
+constexpr int64_t kSumRows = 22 * kBandRows;
+// Multiply-adds that pay for waking a thread.
+constexpr int64_t kThreadGrain = 1 << 17;
+
+// Whether the tiles can write the result themselves, with nothing left to scale or round.
+bool sums_in_place(const Gemm& product) {
+  return product.out.has_fp32_rows() && product.alpha == 1 &&
+         (!product.addend || (product.addend.has_fp32_rows() && product.beta == 1));
+}
+
+void multiply_band(Matrix a, const Panels& b, const Matrix& addend, const Matrix& sums) {
+  if (!a.has_fp32_rows()) {
+    const Matrix widened = thread_scratch(Slot::gemm_a, a.rows, a.cols);
+    convert({a, widened});
+    a = widened;
+  }
+  for (int64_t row = 0; row < a.rows;) {
+    // Fewer than two strips go together, for multiply_panel to share out.
+    const Range strip{row, a.rows - row < 2 * kTileRows ? a.rows : row + kTileRows};
+    for (int64_t col = 0; col < b.cols; col += kTileCols) {
+      const Matrix panel = b.panel(col);
+      const Range cols{col, col + panel.cols};
+      multiply_panel(a.row_range(strip), panel, addend.block(strip, cols), sums.block(strip, cols));
+    }
+    row = strip.end;
+  }
+}
+
+// The product's columns fit in one packed block.
+void multiply_block(const Gemm& product, int64_t depth_blocks) {
+  const int64_t rows = product.out.rows;
+  const int64_t cols = product.out.cols;
+  const bool in_place = sums_in_place(product);
+  const bool reuse_band = !in_place && depth_blocks == 1;
+  const Matrix all_sums =
+      in_place ? product.out : thread_scratch(Slot::gemm_c, reuse_band ? kBandRows : rows, cols);
+
+  for (int64_t block = 0; block < depth_blocks; ++block) {
+    const Range depth = share_of(product.a.cols, block, depth_blocks, 16);
+    const Panels b = pack(product.b.row_range(depth),
+                          thread_scratch(Slot::gemm_b, Panels::floats(depth.size(), cols)));
+    for (int64_t row = 0; row < rows; row += kBandRows) {
+      const Range band{row, std::min(row + kBandRows, rows)};
+      const Matrix sums = all_sums.row_range(reuse_band ? Range{0, band.size()} : band);
+      const Matrix first_addend = in_place ? product.addend.row_range(band) : Matrix{};
+      multiply_band(product.a.block(band, depth), b, block == 0 ? first_addend : sums, sums);
+      if (!in_place && block == depth_blocks - 1)
+        finish_product(product.block(band, {0, cols}), sums);
+    }
+  }
+}
+
+void gemm_packed(const Gemm& product) {
+  const int64_t rows = product.out.rows;
+  const int64_t cols = product.out.cols;
+  const int64_t depth_blocks = std::max<int64_t>(ceil_div(product.a.cols, kDepthBlock), 1);
+  const int64_t depth = std::max<int64_t>(ceil_div(product.a.cols, depth_blocks), 128);
+  // Half of L2 holds the block of b; a and the sums pass through the rest.
+  const int64_t panels = std::max<int64_t>(l2_cache_bytes() / 2 / (4 * depth * kTileCols), 1);
+  const int64_t col_blocks = ceil_div(cols, panels * kTileCols);
+  const int64_t row_blocks =
+      sums_in_place(product) || depth_blocks == 1 ? 1 : ceil_div(rows, kSumRows);
+  for (int64_t i = 0; i < row_blocks; ++i) {
+    for (int64_t j = 0; j < col_blocks; ++j) {
+      multiply_block(product.block(share_of(rows, i, row_blocks, kBandRows),
+                                   share_of(cols, j, col_blocks, kTileCols)),
+                     depth_blocks);
+    }
+  }
+}
+
+bool has_few_rows(const Gemm& product) {
+  return product.out.rows <= kFewRows && product.a.cols > 0 &&
+         (product.b.col_stride == 1 || product.b.row_stride == 1);
+}
+
+// The product or its transpose, whichever puts the long, dense side of `out` along the vectors.
+Gemm oriented(const Gemm& product) {
+  const Matrix& out = product.out;
+  if (std::min(out.rows, out.cols) <= kFewRows) {
+    return out.cols < out.rows && out.rows > kFewRows ? product.transposed() : product;
+  }
+  return out.has_dense_rows() ? product : product.transposed();
+}
+
+// Threads take rectangles of `out` and never wait for each other. Returns how many cuts across the
+// rows make the slowest one quickest.
+int64_t choose_row_shares(const Gemm& product, int64_t threads) {
+  // Packing a column of b costs as much as multiplying it by this many rows; likewise a row of a.
+  const int64_t pack_cost = product.b.has_dense_rows() ? 6 : 12;
+  const int64_t widen_cost = product.a.has_dense_rows() ? 4 : 12;
+  int64_t best = 1;
+  int64_t best_cost = std::numeric_limits<int64_t>::max();
+  for (int64_t shares = 1; shares <= threads; ++shares) {
+    const int64_t rows = ceil_div(product.out.rows, shares);
+    const int64_t cols = round_up(ceil_div(product.out.cols, threads / shares), kLanes);
+    const int64_t cost =
+        (rows + pack_cost) * (round_up(cols, kTileCols) / 4 + cols * 3 / 4 + widen_cost);
+    if (cost < best_cost) {
+      best = shares;
+      best_cost = cost;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+void finish_product(const Gemm& product, const Matrix& sums) {
+  if (product.addend || product.alpha != 1) {
+    const Vec alpha(product.alpha);
+    const Vec beta(product.beta);
+    const Matrix addend = thread_scratch(Slot::gemm_a, 1, sums.cols);
+    for (int64_t row = 0; row < sums.rows; ++row) {
+      if (product.addend && (row == 0 || product.addend.row_stride != 0)) {
+        convert({product.addend.row_range({row, row + 1}), addend});
+      }
+      float* sum = sums.at(row);
+      const float* extra = product.addend ? addend.at(0) : nullptr;
+      // Scratch rows are padded to whole vectors.
+      for (int64_t i = 0; i < sums.cols; i += kLanes) {
+        const Vec scaled = alpha * load_vec(sum + i);
+        store_vec(sum + i, extra != nullptr ? fmadd(beta, load_vec(extra + i), scaled) : scaled);
+      }
+    }
+  }
+  convert({sums, product.out});
+}
+
+void gemm_on_this_thread(const Gemm& product) {
+  has_few_rows(product) ? gemm_few_rows(product) : gemm_packed(product);
+}
+
+void gemm(const Gemm& requested) {
+  if (requested.out.rows == 0 || requested.out.cols == 0) return;
+  const Gemm product = oriented(requested);
+  const int64_t rows = product.out.rows;
+  const int64_t cols = product.out.cols;
+  const bool few_rows = has_few_rows(product);
+  const int64_t threads =
+      threads_for(std::max(rows, kFewRows) * cols * product.a.cols, kThreadGrain);
+  const int64_t row_shares = few_rows ? 1 : choose_row_shares(product, threads);
+  const int64_t col_shares = threads / row_shares;
+  // The form is chosen for the whole product, so that the order of the sums ignores the cuts.
+  parallel_for(row_shares * col_shares, 1, [&](Range shares) {
+    for (int64_t share = shares.begin; share < shares.end; ++share) {
+      const Gemm part = product.block(share_of(rows, share / col_shares, row_shares),
+                                      share_of(cols, share % col_shares, col_shares, kLanes));
+      if (part.out.rows == 0 || part.out.cols == 0) continue;
+      few_rows ? gemm_few_rows(part) : gemm_packed(part);
+    }
+  });
+}
+
+}  // namespace softnpu::kernels::SOFTNPU_ISA

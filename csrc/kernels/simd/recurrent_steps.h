@@ -1,0 +1,104 @@
+// What the forward and backward time loops share: who does which part, and the product in a step.
+#pragma once
+
+#include <c10/util/FunctionRef.h>
+
+#include "kernels/recurrent.h"
+#include "kernels/scratch.h"
+#include "kernels/simd/tile.h"
+
+namespace softnpu::kernels::SOFTNPU_ISA {
+
+// The part of a time loop that one thread runs. Either it has whole sequences to itself, or it has
+// some hidden units of every sequence and meets its team after each step.
+struct Lane {
+  int64_t direction;
+  Range sequences;
+  Range units;
+  int64_t copy;  // lanes with the same number pack their weights into one buffer
+  TeamMember team;
+};
+
+class Schedule {
+ public:
+  Schedule(const RecurrentShape& shape, int64_t directions);
+
+  // How many values Lane::copy takes.
+  int64_t copies() const { return team_ > 1 ? 1 : directions_ * groups_; }
+
+  void run(c10::function_ref<void(const Lane&)> body) const;
+
+ private:
+  int64_t directions_;
+  int64_t batch_;
+  int64_t hidden_;
+  int64_t groups_ = 1;  // of sequences
+  int64_t team_ = 1;
+  bool threaded_ = false;
+};
+
+// One step as a lane sees it.
+struct Step {
+  Range sequences;  // the lane's sequences that are this long
+  Range rows;       // their rows
+
+  // The step that the lane's direction takes after `taken` others.
+  Step(const RecurrentShape& shape, const Lane& lane, int64_t taken) {
+    const int64_t time = lane.direction == 0 ? taken : shape.steps() - 1 - taken;
+    const int64_t offset = shape.offsets[time];
+    const int64_t end =
+        std::clamp(shape.offsets[time + 1] - offset, lane.sequences.begin, lane.sequences.end);
+    sequences = {lane.sequences.begin, end};
+    rows = {offset + sequences.begin, offset + end};
+  }
+};
+
+// A weight that is multiplied at every step, and so is packed once.
+class StepWeight {
+ public:
+  StepWeight() = default;
+  // `memory` holds Panels::floats of the weight. Without it, the weight is read where it lies.
+  StepWeight(const Matrix& weight, float* memory);
+
+  // out = a * (the weight's panel at `col`) + addend. `out` is as wide as that panel.
+  void multiply(const Matrix& a, int64_t col, const Matrix& addend, const Matrix& out) const;
+
+  // The same for all columns.
+  void multiply(const Matrix& a, const Matrix& addend, const Matrix& out, int64_t step) const;
+
+ private:
+  Matrix weight_;
+  Panels panels_;
+};
+
+// Calls body(columns) for each panel. Odd steps go from the other end, where L2 still holds the
+// panels when it cannot hold them all.
+template <class Body>
+void for_each_panel(int64_t cols, int64_t step, const Body& body) {
+  const int64_t count = ceil_div(cols, kTileCols);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t col = (step % 2 == 0 ? i : count - 1 - i) * kTileCols;
+    body(Range{col, std::min(col + kTileCols, cols)});
+  }
+}
+
+// Gradients fade over a long sequence, and arithmetic on subnormal numbers can be a hundred times
+// slower. In its scope they become zero.
+class FlushSubnormals {
+#ifdef __x86_64__
+ public:
+  FlushSubnormals() { __builtin_ia32_ldmxcsr(saved_ | kFlushToZero); }
+  ~FlushSubnormals() { __builtin_ia32_ldmxcsr(saved_); }
+  FlushSubnormals(const FlushSubnormals&) = delete;
+  FlushSubnormals& operator=(const FlushSubnormals&) = delete;
+
+ private:
+  static constexpr unsigned kFlushToZero = 0x8000;
+  unsigned saved_ = __builtin_ia32_stmxcsr();
+#endif
+};
+
+// A copy in fp32, or zeros if `source` is absent.
+Matrix fp32_copy(Workspace& workspace, const Matrix& source, int64_t rows, int64_t cols);
+
+}  // namespace softnpu::kernels::SOFTNPU_ISA

@@ -1,0 +1,97 @@
+#include "kernels/simd/tile.h"
+
+namespace softnpu::kernels::SOFTNPU_ISA {
+namespace {
+
+// Fills kRows rows of `out`, from `first_row`.
+template <int64_t kRows, int64_t kVectors, class B>
+__attribute__((noinline)) void multiply_tile(const Matrix& a, const Matrix& b, const Matrix& addend,
+                                             const Matrix& out, int64_t first_row) {
+  std::array<std::array<Vec, kVectors>, kRows> sums;
+  unroll<kRows>([&](auto r) SOFTNPU_INLINE {
+    unroll<kVectors>([&](auto v) SOFTNPU_INLINE {
+      sums[r][v] = Vec(0.F);
+      __builtin_prefetch(out.at(first_row + r) + v * kLanes, 1);
+    });
+  });
+
+  const float* a_column = a.at(first_row);
+  const B* b_row = b.at<B>(0);
+  const int64_t a_row_stride = a.row_stride;
+  const int64_t a_col_stride = a.col_stride;
+  const int64_t b_row_stride = b.row_stride;
+  for (int64_t k = b.rows; k > 0; --k, a_column += a_col_stride, b_row += b_row_stride) {
+    std::array<Vec, kVectors> right;
+    unroll<kVectors>([&](auto v) SOFTNPU_INLINE { right[v] = load_vec(b_row + v * kLanes); });
+    unroll<kRows>([&](auto r) SOFTNPU_INLINE {
+      const Vec left(a_column[r * a_row_stride]);
+      unroll<kVectors>([&](auto v)
+                           SOFTNPU_INLINE { sums[r][v] = fmadd(left, right[v], sums[r][v]); });
+    });
+  }
+
+  const auto write = [&](auto last_lanes) SOFTNPU_INLINE {
+    const float* from = addend ? addend.at(first_row) : nullptr;
+    float* to = out.at(first_row);
+    const int64_t from_stride = addend.row_stride;
+    const int64_t to_stride = out.row_stride;
+    unroll<kRows>([&](auto r) SOFTNPU_INLINE {
+      const auto write_vector = [&](auto v, auto lanes) SOFTNPU_INLINE {
+        Vec sum = sums[r][v];
+        if (from != nullptr) sum = sum + load_vec(from + r * from_stride + v * kLanes, lanes);
+        store_vec(to + r * to_stride + v * kLanes, sum, lanes);
+      };
+      unroll<kVectors - 1>([&](auto v) SOFTNPU_INLINE { write_vector(v, AllLanes{}); });
+      write_vector(kVectors - 1, last_lanes);
+    });
+  };
+  // A masked store is slow on some processors even when every lane is set.
+  if (out.cols == kVectors * kLanes) {
+    write(AllLanes{});
+  } else {
+    write(out.cols - (kVectors - 1) * kLanes);
+  }
+}
+
+template <int64_t kVectors, class B>
+void multiply_tiles(const Matrix& a, const Matrix& b, const Matrix& addend, const Matrix& out) {
+  for (int64_t row = 0; row < out.rows;) {
+    // The last two tiles share their rows evenly: a tile of one row waits on its own sums.
+    const int64_t left = out.rows - row;
+    const int64_t rows = left <= kTileRows ? left : std::min(kTileRows, (left + 1) / 2);
+    with_constant<kTileRows>(rows, [&](auto height) SOFTNPU_INLINE {
+      multiply_tile<height, kVectors, B>(a, b, addend, out, row);
+    });
+    row += rows;
+  }
+}
+
+}  // namespace
+
+Panels pack(const Matrix& b, float* memory) {
+  const Panels panels{memory, b.rows, b.cols};
+  if (const int64_t used = b.cols % kLanes; used != 0) {
+    const Matrix last = panels.panel((b.cols - 1) / kTileCols * kTileCols);
+    for (int64_t row = 0; row < b.rows; ++row) store_vec(last.at(row, last.cols - used), Vec(0.F));
+  }
+  // Follows b through memory: a few whole rows at a time, or else whole columns.
+  const int64_t band = b.has_dense_rows() ? 8 : b.rows;
+  for (int64_t row = 0; row < b.rows; row += band) {
+    const Range rows{row, std::min(row + band, b.rows)};
+    for (int64_t col = 0; col < b.cols; col += kTileCols) {
+      const Matrix panel = panels.panel(col);
+      convert({b.block(rows, {col, col + panel.cols}), panel.row_range(rows)});
+    }
+  }
+  return panels;
+}
+
+void multiply_panel(const Matrix& a, const Matrix& b, const Matrix& addend, const Matrix& out) {
+  if (b.dtype == Dtype::f16) return multiply_tiles<kTileVectors, Half>(a, b, addend, out);
+  if (b.dtype == Dtype::bf16) return multiply_tiles<kTileVectors, BFloat16>(a, b, addend, out);
+  with_constant<kTileVectors>(ceil_div(b.cols, kLanes), [&](auto vectors) SOFTNPU_INLINE {
+    multiply_tiles<vectors, float>(a, b, addend, out);
+  });
+}
+
+}  // namespace softnpu::kernels::SOFTNPU_ISA

@@ -1,0 +1,49 @@
+// The register tile of the matrix product, and the packed form of its right operand.
+#pragma once
+
+#include "kernels/simd/vec.h"
+
+namespace softnpu::kernels::SOFTNPU_ISA {
+
+// The sums, one row of b and one broadcast of a fill the register file: 24 + 4 + 1 of AVX-512's 32,
+// and 12 + 2 + 1 of AVX2's 16. Either is more than the 8 sums that hide a multiply-add's latency.
+#if defined(CPU_CAPABILITY_AVX512) || defined(__aarch64__)
+inline constexpr int64_t kTileVectors = 4;
+#elif defined(CPU_CAPABILITY_AVX2)
+inline constexpr int64_t kTileVectors = 2;
+#else
+inline constexpr int64_t kTileVectors = 1;  // two SSE registers
+#endif
+inline constexpr int64_t kTileRows = 6;
+inline constexpr int64_t kTileCols = kTileVectors * kLanes;
+
+// Terms summed before the tile goes back to memory. Six rows of that length take 9 KiB of L1.
+inline constexpr int64_t kDepthBlock = 384;
+
+// A right operand in fp32, cut into panels of kTileCols columns that lie one after another, so that
+// a tile reads one stream. The last panel is padded with zeros to whole vectors.
+struct Panels {
+  float* data = nullptr;
+  int64_t depth = 0;
+  int64_t cols = 0;
+
+  static constexpr int64_t floats(int64_t depth, int64_t cols) {
+    return depth * round_up(cols, kLanes);
+  }
+
+  // The panel that starts at column `col`.
+  Matrix panel(int64_t col) const {
+    const int64_t width = std::min(kTileCols, cols - col);
+    return fp32_matrix(data + col * depth, depth, width, round_up(width, kLanes));
+  }
+};
+
+// `memory` holds Panels::floats(b.rows, b.cols).
+Panels pack(const Matrix& b, float* memory);
+
+// out = a * b + addend, where the addend is optional and may be `out`. a, addend and out are fp32,
+// and all but a have dense rows. b is a panel, or kTileCols columns in any dtype. The product is
+// summed from zero, so that rounding errors grow with the block and not with the whole depth.
+void multiply_panel(const Matrix& a, const Matrix& b, const Matrix& addend, const Matrix& out);
+
+}  // namespace softnpu::kernels::SOFTNPU_ISA

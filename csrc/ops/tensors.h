@@ -1,0 +1,39 @@
+// What operators share in going from tensors to kernels.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <string_view>
+
+#include "kernels/matrix.h"
+
+namespace softnpu::ops {
+
+// Whether our kernels take this dtype.
+constexpr bool is_kernel_dtype(at::ScalarType dtype) {
+  return dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16;
+}
+
+constexpr kernels::Dtype kernel_dtype(at::ScalarType dtype) {
+  if (dtype == at::kFloat) return kernels::Dtype::f32;
+  return dtype == at::kHalf ? kernels::Dtype::f16 : kernels::Dtype::bf16;
+}
+
+// The last two dimensions of a tensor; a vector is one row. Absent for an undefined tensor.
+kernels::Matrix input_matrix(const at::Tensor& tensor);
+kernels::Matrix output_matrix(const at::Tensor& tensor);
+
+// New device tensors, without a trip through the dispatcher.
+at::Tensor empty_on(c10::Device device, at::IntArrayRef sizes, at::ScalarType dtype,
+                    std::optional<at::MemoryFormat> memory_format = std::nullopt);
+at::Tensor empty_strided_on(c10::Device device, at::IntArrayRef sizes, at::IntArrayRef strides,
+                            at::ScalarType dtype);
+
+// Throws PyTorch's usual error unless each defined tensor is on `device`.
+void check_same_device(std::string_view op, c10::Device device, at::ArrayRef<at::Tensor> tensors);
+
+// Whether a kernel that PyTorch cannot see into may take the tensor. If not, it belongs to a
+// transform, a subclass, a dispatch mode or forward-mode AD, which need a composition of operators.
+bool is_plain(const at::Tensor& tensor);
+
+}  // namespace softnpu::ops

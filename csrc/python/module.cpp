@@ -1,0 +1,75 @@
+// softnpu._C: what the Python package needs from the runtime and the kernels.
+#include <pybind11/stl.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "bridge/boxed.h"
+#include "kernels/probe.h"
+#include "runtime/device.h"
+#include "runtime/format.h"
+#include "runtime/generator.h"
+#include "runtime/guard.h"
+
+namespace softnpu::python {
+namespace {
+
+namespace py = pybind11;
+
+// pybind11 would narrow a wild index to DeviceIndex's 8 bits with a confusing TypeError.
+c10::DeviceIndex device_index(int64_t index) {
+  TORCH_CHECK(index >= -1 && index < runtime::kMaxDevices, "Invalid device npu:", index,
+              ": the device count is ", static_cast<int>(runtime::device_count()),
+              ". SOFTNPU_DEVICES sets it.");
+  return runtime::checked_index(static_cast<c10::DeviceIndex>(index));
+}
+
+void bind_devices(py::module_& module) {
+  module.def("initialize", [] {
+    kernels::active_isa();  // so that a malformed SOFTNPU_ISA shows at once
+    runtime::initialize();
+  });
+  module.def("is_initialized", runtime::is_initialized);
+  module.def("is_in_bad_fork", runtime::is_in_bad_fork);
+  module.def("device_count", [] { return static_cast<int>(runtime::device_count()); });
+  module.def("current_device", [] { return static_cast<int>(runtime::current_device()); });
+  module.def("checked_index", [](int64_t index) { return static_cast<int>(device_index(index)); });
+  module.def("set_device", [](int64_t index) { runtime::set_device(device_index(index)); });
+  module.def("chip_name", [] { return runtime::initialize().chip.name; });
+  module.def("soc_version", [] { return runtime::initialize().chip.soc_version; });
+  module.def("default_generator", runtime::default_generator);
+  module.attr("MAX_DEVICES") = runtime::kMaxDevices;
+  module.def("start_autograd_engine", runtime::start_autograd_engine);
+  module.def("internal_formats_allowed", runtime::internal_formats_allowed);
+  module.def("allow_internal_formats", runtime::allow_internal_formats);
+}
+
+void bind_kernels(py::module_& module) {
+  module.def("active_isa", [] { return isa_name(kernels::active_isa()); });
+  module.def("supported_isas", [] {
+    std::vector<std::string_view> names;
+    for (const kernels::Isa isa : kernels::supported_isas()) names.push_back(isa_name(isa));
+    return names;
+  });
+  module.def("probe_peak", [](int64_t rounds) {
+    int64_t operations = 0;
+    kernels::probe_peak({rounds, &operations});
+    return operations;
+  });
+}
+
+}  // namespace
+}  // namespace softnpu::python
+
+PYBIND11_MODULE(_C, module) {
+  pybind11::register_local_exception_translator(
+      [](std::exception_ptr error) {  // NOLINT(performance-unnecessary-value-param)
+        try {
+          std::rethrow_exception(error);
+        } catch (const c10::Error&) {
+          torch::translate_exception_to_python(error);
+        }
+      });
+  softnpu::bridge::register_bridge();
+  softnpu::python::bind_devices(module);
+  softnpu::python::bind_kernels(module);
+}

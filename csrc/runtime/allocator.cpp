@@ -1,0 +1,164 @@
+#include "runtime/allocator.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/TensorImpl.h>
+#include <pthread.h>
+
+#include <cstring>
+#include <utility>
+
+#include "runtime/block_cache.h"
+#include "runtime/device.h"
+
+namespace softnpu::runtime {
+namespace {
+
+// Never destroyed: tensors may be freed until the process ends.
+std::deque<BlockCache>& caches() {
+  static auto* all = new std::deque<BlockCache>;
+  return *all;
+}
+
+thread_local bool redirecting = false;
+
+void report_to_profiler(Block& block, int64_t change) {
+  if (!c10::memoryProfilingEnabled()) return;
+  const MemoryStats stats = caches()[block.device].stats();
+  c10::reportMemoryUsageToProfiler(block.data(), change,
+                                   stats.allocated_bytes[0].current + std::min<int64_t>(change, 0),
+                                   stats.reserved_bytes[0].current, {kNpu, block.device});
+}
+
+void free_block(void* data) {
+  if (data == nullptr) return;
+  Block* block = Block::holding(data);
+  report_to_profiler(*block, -static_cast<int64_t>(block->requested));
+  caches()[block->device].give_back(block);
+}
+
+c10::DataPtr allocate_block(size_t bytes, c10::Device label) {
+  initialize();
+  if (bytes == 0) return {nullptr, nullptr, free_block, label};
+  Block* block = caches()[current_device()].take(bytes);
+  report_to_profiler(*block, static_cast<int64_t>(bytes));
+  return {block->data(), block->data(), free_block, label};
+}
+
+class DeviceAllocator final : public c10::DeviceAllocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    return allocate_block(bytes, {kNpu, current_device()});
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return free_block; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+  bool initialized() override { return is_initialized(); }
+  void recordStream(const c10::DataPtr& /*memory*/, c10::Stream /*stream*/) override {}
+  void emptyCache(c10::MempoolId_t /*pool*/) override {
+    if (!is_initialized()) return;
+    for (BlockCache& cache : caches()) cache.release_cached();
+  }
+  MemoryStats getDeviceStats(c10::DeviceIndex device) override { return cache_of(device).stats(); }
+  void resetAccumulatedStats(c10::DeviceIndex device) override { cache_of(device).reset_totals(); }
+  void resetPeakStats(c10::DeviceIndex device) override { cache_of(device).reset_peaks(); }
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    BlockCache& cache = cache_of(device);
+    const size_t reserved = cache.stats().reserved_bytes[0].current;
+    return {cache.capacity() - std::min(cache.capacity(), reserved), cache.capacity()};
+  }
+};
+
+class HostLabelledAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override { return allocate_block(bytes, c10::kCPU); }
+  c10::DeleterFnPtr raw_deleter() const override { return free_block; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+// Stands in front of PyTorch's CPU allocator, from the device's first use.
+class RedirectingAllocator final : public c10::Allocator {
+ public:
+  static inline c10::Allocator* host = nullptr;
+
+  c10::DataPtr allocate(size_t bytes) override {
+    return redirecting ? allocate_block(bytes, c10::kCPU) : host->allocate(bytes);
+  }
+  // oneDNN frees by address alone, and perhaps long after the scope that allocated.
+  c10::DeleterFnPtr raw_deleter() const override {
+    return [](void* data) { device_holding(data) ? free_block(data) : host->raw_deallocate(data); };
+  }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+[[maybe_unused]] const bool registered = (c10::SetAllocator(kNpu, &device_allocator()), true);
+
+}  // namespace
+
+void start_allocator(const Settings& settings) {
+  for (int device = 0; device < settings.device_count; ++device)
+    caches().emplace_back(device, settings.capacity_bytes);
+  const auto lock = [] {
+    for (BlockCache& cache : caches()) cache.mutex().lock();
+  };
+  const auto unlock = [] {
+    for (BlockCache& cache : caches()) cache.mutex().unlock();
+  };
+  pthread_atfork(lock, unlock, unlock);
+  RedirectingAllocator::host = c10::GetCPUAllocator();
+  c10::SetCPUAllocator(new RedirectingAllocator);
+}
+
+c10::Allocator& device_allocator() {
+  static auto* allocator = new DeviceAllocator;
+  return *allocator;
+}
+
+c10::Allocator& host_labelled_allocator() {
+  static auto* allocator = new HostLabelledAllocator;
+  return *allocator;
+}
+
+RedirectHostAllocations::RedirectHostAllocations(bool redirect)
+    : previous_(std::exchange(redirecting, redirect)) {}
+RedirectHostAllocations::~RedirectHostAllocations() { redirecting = previous_; }
+
+BlockCache& cache_of(c10::DeviceIndex device) {
+  initialize();
+  return caches()[checked_index(device)];
+}
+
+std::optional<c10::DeviceIndex> device_holding(const void* address) {
+  for (size_t device = 0; device < caches().size(); ++device) {
+    if (caches()[device].holds(address)) return static_cast<c10::DeviceIndex>(device);
+  }
+  return std::nullopt;
+}
+
+Block* block_of(const c10::DataPtr& memory) {
+  const bool ours = memory.get_deleter() == free_block && memory.get_context() != nullptr;
+  return ours ? Block::holding(memory.get_context()) : nullptr;
+}
+
+Block* block_of(const c10::TensorImpl& tensor) {
+  const c10::Storage& storage = tensor.unsafe_storage();
+  return storage ? block_of(storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks())
+                 : nullptr;
+}
+
+void resize_storage(c10::StorageImpl& storage, size_t bytes) {
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  const DeviceScope scope(storage.device());
+  c10::DataPtr memory = device_allocator().allocate(bytes);
+  if (memory && storage.data() != nullptr)
+    std::memcpy(memory.get(), storage.data(), std::min(bytes, storage.nbytes()));
+  storage.set_data_ptr(std::move(memory));
+  storage.set_nbytes(bytes);
+}
+
+}  // namespace softnpu::runtime

@@ -1,0 +1,50 @@
+// Device memory, as PyTorch's allocator interfaces see it.
+#pragma once
+
+#include <c10/core/Allocator.h>
+
+#include <optional>
+
+#include "runtime/block.h"
+#include "runtime/settings.h"
+
+namespace c10 {
+struct StorageImpl;
+}
+
+namespace softnpu::runtime {
+
+class BlockCache;
+
+// Called once, when the device is initialised.
+void start_allocator(const Settings& settings);
+
+// Allocates on the current device.
+c10::Allocator& device_allocator();
+
+// The same memory, labelled as the CPU's, for ATen's CPU kernels to write their results into.
+c10::Allocator& host_labelled_allocator();
+
+// In its scope, this thread's CPU allocations come from host_labelled_allocator().
+class RedirectHostAllocations {
+ public:
+  explicit RedirectHostAllocations(bool redirect = true);
+  ~RedirectHostAllocations();
+  RedirectHostAllocations(const RedirectHostAllocations&) = delete;
+  RedirectHostAllocations& operator=(const RedirectHostAllocations&) = delete;
+
+ private:
+  bool previous_;
+};
+
+BlockCache& cache_of(c10::DeviceIndex device);
+std::optional<c10::DeviceIndex> device_holding(const void* address);
+
+// Null unless the memory is a whole block of ours.
+Block* block_of(const c10::DataPtr& memory);
+Block* block_of(const c10::TensorImpl& tensor);
+
+// Keeps the contents that fit.
+void resize_storage(c10::StorageImpl& storage, size_t bytes);
+
+}  // namespace softnpu::runtime

@@ -1,0 +1,66 @@
+#include "runtime/device.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <utility>
+
+#include "runtime/allocator.h"
+
+namespace softnpu::runtime {
+namespace {
+
+std::atomic<bool> initialized{false};
+std::atomic<bool> forked{false};
+thread_local c10::DeviceIndex current = 0;
+
+Settings start() {
+  const Settings settings = settings_from_environment();
+  TORCH_CHECK(settings.device_count > 0,
+              "No NPU is visible: see SOFTNPU_DEVICES and ASCEND_RT_VISIBLE_DEVICES.");
+  start_allocator(settings);
+  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  initialized = true;
+  return settings;
+}
+
+const Settings& fixed_settings() {
+  static const Settings settings = start();
+  return settings;
+}
+
+}  // namespace
+
+const Settings& initialize() {
+  TORCH_CHECK(
+      !forked,
+      "Cannot re-initialize NPU in forked subprocess. The parent had already used the device; "
+      "start the child with multiprocessing's 'spawn' method.");
+  return fixed_settings();
+}
+
+bool is_initialized() { return initialized && !forked; }
+bool is_in_bad_fork() { return forked; }
+
+c10::DeviceIndex device_count() {
+  return static_cast<c10::DeviceIndex>(initialized ? fixed_settings().device_count
+                                                   : device_count_from_environment());
+}
+
+c10::DeviceIndex current_device() noexcept { return current; }
+
+c10::DeviceIndex checked_index(c10::DeviceIndex index) {
+  if (index == -1) return current;
+  const int count = device_count();
+  TORCH_CHECK(index >= 0 && index < count, "Invalid device npu:", static_cast<int>(index),
+              ": the device count is ", count, ". SOFTNPU_DEVICES sets it.");
+  return index;
+}
+
+void set_device(c10::DeviceIndex index) { current = checked_index(index); }
+
+c10::DeviceIndex exchange_device(c10::DeviceIndex index) noexcept {
+  return index < 0 ? current : std::exchange(current, index);
+}
+
+}  // namespace softnpu::runtime

@@ -1,0 +1,41 @@
+// The devices: how many there are, which one is current, and when they start.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include "runtime/settings.h"
+
+namespace softnpu::runtime {
+
+inline constexpr c10::DeviceType kNpu = c10::DeviceType::PrivateUse1;
+
+// Fixes the settings on first use. Throws in a child that was forked after that, as the chip does.
+const Settings& initialize();
+bool is_initialized();
+bool is_in_bad_fork();
+
+// Neither initialises.
+c10::DeviceIndex device_count();
+c10::DeviceIndex current_device() noexcept;
+
+// Throws unless the device exists. -1 means the current one.
+c10::DeviceIndex checked_index(c10::DeviceIndex index);
+
+void set_device(c10::DeviceIndex index);
+
+// For an index that is known to be valid. Returns the previous one.
+c10::DeviceIndex exchange_device(c10::DeviceIndex index) noexcept;
+
+// A cheaper c10::DeviceGuard, for the device of an existing tensor.
+class DeviceScope {
+ public:
+  explicit DeviceScope(c10::Device device) : previous_(exchange_device(device.index())) {}
+  ~DeviceScope() { exchange_device(previous_); }
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+
+ private:
+  c10::DeviceIndex previous_;
+};
+
+}  // namespace softnpu::runtime

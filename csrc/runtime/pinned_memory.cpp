@@ -1,0 +1,93 @@
+#include "runtime/pinned_memory.h"
+
+#include <c10/core/impl/alloc_cpu.h>
+
+#include <map>
+#include <mutex>
+
+#include "runtime/device.h"
+
+namespace softnpu::runtime {
+namespace {
+
+class PinnedAllocator final : public at::HostAllocator {
+ public:
+  static PinnedAllocator& instance() {
+    static auto* allocator = new PinnedAllocator;
+    return *allocator;
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    void* data = c10::alloc_cpu(bytes);
+    if (data != nullptr) {
+      const std::scoped_lock lock(mutex_);
+      sizes_.emplace(static_cast<const char*>(data), bytes);
+      stats_.allocations.increase(1);
+      stats_.allocated_bytes.increase(bytes);
+      ++stats_.num_host_alloc;
+    }
+    return {data, data, release, c10::kCPU};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return release; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+  bool record_event(void* data, void* /*context*/, c10::Stream /*stream*/) override {
+    return holds(data);
+  }
+  void empty_cache() override {}
+
+  at::HostStats get_stats() override {
+    const std::scoped_lock lock(mutex_);
+    at::HostStats stats = stats_;
+    stats.active_requests = stats.allocations;
+    stats.active_bytes = stats.allocated_bytes;
+    return stats;
+  }
+
+  void reset_accumulated_stats() override {
+    const std::scoped_lock lock(mutex_);
+    stats_.allocations.reset_accumulated();
+    stats_.allocated_bytes.reset_accumulated();
+    stats_.num_host_alloc = stats_.num_host_free = 0;
+  }
+
+  void reset_peak_stats() override {
+    const std::scoped_lock lock(mutex_);
+    stats_.allocations.reset_peak();
+    stats_.allocated_bytes.reset_peak();
+  }
+
+  bool holds(const void* address) {
+    const std::scoped_lock lock(mutex_);
+    const auto after = sizes_.upper_bound(address);
+    return after != sizes_.begin() &&
+           std::less<>()(address, std::prev(after)->first + std::prev(after)->second);
+  }
+
+ private:
+  static void release(void* data) {
+    if (data == nullptr) return;
+    PinnedAllocator& self = instance();
+    const std::scoped_lock lock(self.mutex_);
+    self.stats_.allocations.decrease(1);
+    self.stats_.allocated_bytes.decrease(
+        self.sizes_.extract(static_cast<const char*>(data)).mapped());
+    ++self.stats_.num_host_free;
+    c10::free_cpu(data);
+  }
+
+  std::mutex mutex_;
+  std::map<const char*, size_t, std::less<>> sizes_;
+  at::HostStats stats_;
+};
+
+[[maybe_unused]] const bool registered = (at::setHostAllocator(kNpu, &pinned_allocator()), true);
+
+}  // namespace
+
+at::HostAllocator& pinned_allocator() { return PinnedAllocator::instance(); }
+bool is_pinned(const void* address) { return PinnedAllocator::instance().holds(address); }
+
+}  // namespace softnpu::runtime

@@ -1,0 +1,17 @@
+"""The `torch.backends` entry point, which runs in the middle of `import torch`."""
+
+import sys
+import warnings
+
+from softnpu._environment import check_environment
+
+
+def load() -> None:
+    """Register the device. A failure only warns, because raising here would break torch."""
+    if "torch_npu" in sys.modules:
+        return  # it is importing torch, and will register or raise when that ends
+    try:
+        check_environment()
+        import torch_npu  # noqa: F401
+    except Exception as error:
+        warnings.warn(f"softnpu did not load: {error}", stacklevel=2)

@@ -1,0 +1,51 @@
+"""Every change that softnpu makes to torch's own objects, where torch offers no hook."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from softnpu import _C
+
+
+class _CallingThreadEngine(torch._C._ImperativeEngine):  # type: ignore[misc]
+    """Runs backward on the thread that asked for it, once the device is in use.
+
+    A device thread would start a second OpenMP team. With more threads than cores, libgomp stops
+    spinning, and every parallel region of the process then pays for a wake-up.
+    """
+
+    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+        _C.start_autograd_engine()
+        if not (_C.is_initialized() and torch._C._is_multithreading_enabled()):
+            return super().run_backward(*args, **kwargs)
+        torch._C._set_multithreading_enabled(False)
+        try:
+            return super().run_backward(*args, **kwargs)
+        finally:
+            torch._C._set_multithreading_enabled(True)
+
+
+def _accept_half_input_in_recurrent_layers() -> None:
+    original = torch.nn.RNNBase.check_input
+
+    # TorchScript follows `wraps` and compiles the original.
+    @functools.wraps(original)
+    def check_input(self: torch.nn.RNNBase, input: Tensor, batch_sizes: Tensor | None) -> None:
+        weight = self._flat_weights[0]
+        if (
+            input.device.type == "npu"
+            and input.dtype in (torch.float16, torch.bfloat16)
+            and weight is not None
+            and weight.dtype == torch.float32
+        ):
+            input = torch.empty_like(input, dtype=weight.dtype, device="meta")
+        original(self, input, batch_sizes)
+
+    torch.nn.RNNBase.check_input = check_input  # type: ignore[method-assign]
+
+
+def apply() -> None:
+    torch.autograd.Variable._execution_engine = _CallingThreadEngine()
+    _accept_half_input_in_recurrent_layers()

@@ -1,0 +1,122 @@
+"""Choosing, starting and describing devices."""
+
+from collections.abc import Callable
+
+import torch
+
+from softnpu import _C
+
+Device = torch.device | str | int | None
+
+_FIRST_BF16_SOC = 220
+_deferred_calls: list[Callable[[], object]] = []
+
+
+def _get_device_index(device: Device = None, optional: bool = True) -> int:
+    """The index of an existing device. None, or "npu" alone, means the current one."""
+    if isinstance(device, str):
+        device = torch.device(device)
+    if isinstance(device, torch.device):
+        if device.type != "npu":
+            raise ValueError(f"Expected an npu device, but got: {device}")
+        device = device.index
+    if device is None and not optional:
+        raise ValueError("Expected an npu device with an index, or an integer")
+    if device is not None and not isinstance(device, int):
+        raise TypeError(f"Expected a torch.device, a string or an integer, but got {device!r}")
+    return _C.checked_index(-1 if device is None else device)
+
+
+def _lazy_init() -> None:
+    _C.initialize()
+    while _deferred_calls:
+        _deferred_calls.pop(0)()
+
+
+def _lazy_call(callback: Callable[[], object]) -> None:
+    """Run `callback` now if the device is initialised, and otherwise when it is."""
+    if is_initialized():
+        callback()
+    else:
+        _deferred_calls.append(callback)
+
+
+def _is_in_bad_fork() -> bool:
+    return _C.is_in_bad_fork()
+
+
+def init() -> None:
+    _lazy_init()
+
+
+def is_initialized() -> bool:
+    return _C.is_initialized()
+
+
+def device_count() -> int:
+    """Does not initialise the device, so the process may still fork."""
+    return _C.device_count()
+
+
+def is_available() -> bool:
+    return device_count() > 0
+
+
+def current_device() -> int:
+    _lazy_init()
+    return _C.current_device()
+
+
+def set_device(device: Device) -> None:
+    """Make `device` this thread's current one. A negative index does nothing."""
+    if not (isinstance(device, int) and device < 0):
+        index = _get_device_index(device)
+        _lazy_init()
+        _C.set_device(index)
+
+
+def synchronize(device: Device = None) -> None:
+    """Work has always finished by the time its call returns, so this only checks `device`."""
+    _lazy_init()
+    _get_device_index(device)
+
+
+def get_device_name(device_name: Device = None) -> str:
+    _lazy_init()
+    _get_device_index(device_name)
+    return _C.chip_name()
+
+
+def get_soc_version() -> int:
+    _lazy_init()
+    return _C.soc_version()
+
+
+def is_bf16_supported(including_emulation: bool = False) -> bool:
+    """Whether the reported chip has bfloat16. The chip emulates nothing, so the flag is moot."""
+    return get_soc_version() >= _FIRST_BF16_SOC
+
+
+class device:
+    """Context manager that selects a device. A negative index does nothing."""
+
+    def __init__(self, device: Device) -> None:
+        is_noop = isinstance(device, int) and device < 0
+        self.idx = -1 if is_noop else _get_device_index(device)
+        self._previous: list[int] = []
+
+    def __enter__(self) -> None:
+        self._previous.append(_C.current_device())
+        set_device(self.idx)
+
+    def __exit__(self, *exception: object) -> None:
+        previous = self._previous.pop()
+        if self.idx >= 0:
+            _C.set_device(previous)
+
+
+class device_of(device):
+    """Context manager that selects the device of a tensor or storage, if that is an npu."""
+
+    def __init__(self, obj: torch.Tensor | torch.UntypedStorage) -> None:
+        super().__init__(obj.device if obj.device.type == "npu" else -1)

@@ -1,0 +1,59 @@
+"""Options. Most tune the chip's compiler or its precision, and are only recorded here."""
+
+from collections.abc import Mapping
+
+from softnpu import _C
+
+_SWITCH = ("enable", "disable")
+_ACCEPTED_VALUES: dict[str, tuple[str, ...]] = {
+    "ACL_PRECISION_MODE": ("allow_fp32_to_fp16", "must_keep_origin_dtype"),
+    "ACL_OP_SELECT_IMPL_MODE": ("high_performance", "high_precision"),
+    "ACL_AICORE_NUM": tuple(map(str, range(1, 33))),
+    "ACL_OP_DEBUG_LEVEL": tuple(map(str, range(5))),
+    "ACL_OP_COMPILER_CACHE_MODE": (*_SWITCH, "force"),
+    "ALLOW_INTERNAL_FORMAT": _SWITCH,
+}
+_values: dict[str, str] = {}
+
+
+def set_option(option: Mapping[str, object]) -> None:
+    """Set options by name. Only ALLOW_INTERNAL_FORMAT changes what softnpu does."""
+    if not isinstance(option, dict):
+        raise TypeError(f"set_option expects a dict, but got {type(option).__name__}")
+    values = {name: str(value) for name, value in option.items()}
+    for name, value in values.items():
+        accepted = _ACCEPTED_VALUES.get(name, (value,))
+        if value not in accepted:
+            raise ValueError(f"{name} must be one of {', '.join(accepted)}, but got '{value}'")
+    _values.update(values)
+    if "ALLOW_INTERNAL_FORMAT" in values:
+        _C.allow_internal_formats(values["ALLOW_INTERNAL_FORMAT"] == "enable")
+
+
+def _switch(name: str, on: object) -> None:
+    set_option({name: "enable" if on else "disable"})
+
+
+def _is_on(name: str, default: bool = False) -> bool:
+    return _values[name] == "enable" if name in _values else default
+
+
+def set_compile_mode(jit_compile: bool = False) -> None:
+    _switch("jitCompile", jit_compile)
+
+
+def is_jit_compile_false() -> bool:
+    return not _is_on("jitCompile")
+
+
+class _Config:
+    @property
+    def allow_internal_format(self) -> bool:
+        return _C.internal_formats_allowed()
+
+    @allow_internal_format.setter
+    def allow_internal_format(self, allowed: bool) -> None:
+        _switch("ALLOW_INTERNAL_FORMAT", allowed)
+
+
+config = _Config()

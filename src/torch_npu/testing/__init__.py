@@ -1,0 +1,1 @@
+"""Helpers for tests that are written against torch_npu."""
