@@ -80,10 +80,10 @@ def time_alternately(steps, rounds=7, round_seconds=0.02):
 
 
 def peak_operations_per_second():
-    """The best of several runs of multiply-adds in registers, on all threads."""
+    """The best of many short runs of multiply-adds in registers, on all threads."""
 
     def rate():
         start = time.perf_counter()
-        return _C.probe_peak(2_000_000) / (time.perf_counter() - start)
+        return _C.probe_peak(200_000) / (time.perf_counter() - start)
 
-    return max(rate() for _ in range(15))
+    return max(rate() for _ in range(1000))

@@ -28,6 +28,7 @@ struct Pointwise {
   Constants constants;
   Matrix out;
   std::array<Matrix, 3> inputs;  // as many as the function takes
+  bool streams = false;          // `out` is part of a result that is too large to stay in cache
 };
 SOFTNPU_KERNEL(pointwise, Pointwise);
 

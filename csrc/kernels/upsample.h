@@ -12,7 +12,7 @@ inline constexpr int64_t kMaxResampledWidth = 1 << 30;
 // `resampled` and writes one in `source`.
 struct LinearResampling {
   Matrix source;     // [rows, source width]
-  Matrix resampled;  // [rows, resampled width]
+  Matrix resampled;  // [rows, resampled width]; contiguous when it is written
   float step;        // source positions per resampled position
   bool align_corners;
 };

@@ -14,6 +14,8 @@ using kernels::Pointwise;
 using kernels::Range;
 
 constexpr int64_t kThreadGrain = 1 << 14;
+// With its inputs, a result of this size overflows a common L3 cache.
+constexpr size_t kStreamedBytes = 12 << 20;
 
 // Whether each operand is one run of memory, in the same order.
 bool are_flat(Operands operands) {
@@ -30,6 +32,7 @@ void map_flat(Pointwise call, const at::Tensor& out, Operands inputs) {
   std::ranges::transform(inputs, call.inputs.begin(), [&](const at::Tensor& input) {
     return Matrix{const_cast<void*>(input.const_data_ptr()), call.out.dtype, 1, count};
   });
+  call.streams = out.nbytes() >= kStreamedBytes && !out.is_same(*inputs.begin());
   // Threads meet at multiples of 64 elements, so that they share no cache line.
   kernels::parallel_for(kernels::ceil_div(count, 64), kThreadGrain / 64, [&](Range lines) {
     const Range range{lines.begin * 64, std::min(lines.end * 64, count)};

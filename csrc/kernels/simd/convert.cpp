@@ -48,16 +48,23 @@ __attribute__((flatten)) void copy_transposing(const Matrix from, const Matrix t
       const From* source = from.at<From>(row, col);
       To* target = to.at<To>(row, col);
       Square square;
+      // The next columns are too far apart for the hardware prefetcher.
+      if (col + kLanes < to.cols) {
+        unroll<kLanes>(
+            [&](auto i) { __builtin_prefetch(source + (kLanes + i) * from.col_stride); });
+      }
       if (rows == kLanes && cols == kLanes) {
         unroll<kLanes>([&](auto i) { square[i] = load_vec(source + i * from.col_stride); });
         transpose(square);
         unroll<kLanes>([&](auto i) { store_vec(target + i * to.row_stride, square[i]); });
       } else {
-        for (int i = 0; i < kLanes; ++i) {
+        unroll<kLanes>([&](auto i) {
           square[i] = i < cols ? load_vec(source + i * from.col_stride, rows) : Vec(0.F);
-        }
+        });
         transpose(square);
-        for (int i = 0; i < rows; ++i) store_vec(target + i * to.row_stride, square[i], cols);
+        unroll<kLanes>([&](auto i) {
+          if (i < rows) store_vec(target + i * to.row_stride, square[i], cols);
+        });
       }
     }
   }
@@ -87,7 +94,7 @@ void convert(const Conversion& conversion) {
       if (from.col_stride == 0) return fill_rows<From, To>(from, to);
       // A square that is mostly padding costs more than its few elements.
       const int64_t filled = std::min(to.rows, kLanes) * std::min(to.cols, kLanes);
-      if (from.row_stride == 1 && 4 * filled > kLanes * kLanes) {
+      if (from.row_stride == 1 && 8 * filled > kLanes * kLanes) {
         return copy_transposing<From, To>(from, to);
       }
       copy_elements<From, To>(from, to);

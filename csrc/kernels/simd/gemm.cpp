@@ -22,7 +22,10 @@ bool sums_in_place(const Gemm& product) {
 }
 
 void multiply_band(Matrix a, const Panels& b, const Matrix& addend, const Matrix& sums) {
-  if (!a.has_fp32_rows()) {
+  // The tiles can read a transposed a too, unless its columns crowd into a few cache sets.
+  const bool readable_columns =
+      a.dtype == Dtype::f32 && a.row_stride == 1 && a.col_stride % 128 != 0;
+  if (!a.has_fp32_rows() && !readable_columns) {
     const Matrix widened = thread_scratch(Slot::gemm_a, a.rows, a.cols);
     convert({a, widened});
     a = widened;
@@ -30,11 +33,10 @@ void multiply_band(Matrix a, const Panels& b, const Matrix& addend, const Matrix
   for (int64_t row = 0; row < a.rows;) {
     // Fewer than two strips go together, for multiply_panel to share out.
     const Range strip{row, a.rows - row < 2 * kTileRows ? a.rows : row + kTileRows};
-    for (int64_t col = 0; col < b.cols; col += kTileCols) {
-      const Matrix panel = b.panel(col);
-      const Range cols{col, col + panel.cols};
-      multiply_panel(a.row_range(strip), panel, addend.block(strip, cols), sums.block(strip, cols));
-    }
+    for_each_panel(b.cols, [&](Range cols) {
+      multiply_panel(a.row_range(strip), b.panel(cols), addend.block(strip, cols),
+                     sums.block(strip, cols));
+    });
     row = strip.end;
   }
 }
@@ -76,7 +78,7 @@ void gemm_packed(const Gemm& product) {
   for (int64_t i = 0; i < row_blocks; ++i) {
     for (int64_t j = 0; j < col_blocks; ++j) {
       multiply_block(product.block(share_of(rows, i, row_blocks, kBandRows),
-                                   share_of(cols, j, col_blocks, kTileCols)),
+                                   share_of(cols, j, col_blocks, kLanes)),
                      depth_blocks);
     }
   }
@@ -107,8 +109,7 @@ int64_t choose_row_shares(const Gemm& product, int64_t threads) {
   for (int64_t shares = 1; shares <= threads; ++shares) {
     const int64_t rows = ceil_div(product.out.rows, shares);
     const int64_t cols = round_up(ceil_div(product.out.cols, threads / shares), kLanes);
-    const int64_t cost =
-        (rows + pack_cost) * (round_up(cols, kTileCols) / 4 + cols * 3 / 4 + widen_cost);
+    const int64_t cost = (rows + pack_cost) * (cols + widen_cost);
     if (cost < best_cost) {
       best = shares;
       best_cost = cost;

@@ -69,7 +69,8 @@ void add_row_multiples(const Matrix& a, const Matrix& b, const Matrix& sums) {
       const Range cols{col, std::min(col + kTileCols, b.cols)};
       Matrix panel = b.block(band, cols);
       if (cols.size() < kTileCols) {
-        panel = pack(panel, thread_scratch(Slot::gemm_b, kBand * kTileCols)).panel(0);
+        panel =
+            pack(panel, thread_scratch(Slot::gemm_b, kBand * kTileCols)).panel({0, cols.size()});
       }
       const Matrix target = sums.block(all_rows, cols);
       multiply_panel(a.col_range(band), panel, target, target);

@@ -15,9 +15,18 @@ __attribute__((flatten)) void map_rows(const Pointwise& call) {
     T* out = call.out.at<T>(row);
     std::array<const T*, kArity<F>> inputs;
     unroll<kArity<F>>([&](auto n) { inputs[n] = call.inputs[n].template at<T>(row); });
-    for_each_vector(call.out.cols, [&](int64_t i, auto lanes) {
-      const auto apply = [&](auto... input) { return function(load_vec(input + i, lanes)...); };
-      store_vec(out + i, std::apply(apply, inputs), lanes);
+    const auto result = [&](int64_t i, auto lanes) {
+      return std::apply([&](auto... input) { return function(load_vec(input + i, lanes)...); },
+                        inputs);
+    };
+    int64_t done = 0;
+    if (call.streams && reinterpret_cast<uintptr_t>(out) % 64 == 0) {
+      for (; done + kLanes <= call.out.cols; done += kLanes)
+        stream_vec(out + done, result(done, AllLanes{}));
+      finish_streaming();
+    }
+    for_each_vector(call.out.cols - done, [&](int64_t i, auto lanes) {
+      store_vec(out + done + i, result(done + i, lanes), lanes);
     });
   }
 }

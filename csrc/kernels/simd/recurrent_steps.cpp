@@ -54,7 +54,7 @@ void StepWeight::multiply(const Matrix& a, int64_t col, const Matrix& addend,
   if (panels_.data == nullptr) {
     return gemm_on_this_thread({a, weight_.col_range({col, col + out.cols}), out, addend});
   }
-  const Matrix panel = panels_.panel(col);
+  const Matrix panel = panels_.panel({col, col + out.cols});
   const int64_t blocks = ceil_div(panel.rows, kDepthBlock);
   if (blocks == 1) return multiply_panel(a, panel, addend, out);
   for (int64_t block = 0; block < blocks; ++block) {

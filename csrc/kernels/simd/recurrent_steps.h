@@ -2,6 +2,7 @@
 #pragma once
 
 #include <c10/util/FunctionRef.h>
+#include <c10/util/SmallVector.h>
 
 #include "kernels/recurrent.h"
 #include "kernels/scratch.h"
@@ -75,11 +76,10 @@ class StepWeight {
 // panels when it cannot hold them all.
 template <class Body>
 void for_each_panel(int64_t cols, int64_t step, const Body& body) {
-  const int64_t count = ceil_div(cols, kTileCols);
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t col = (step % 2 == 0 ? i : count - 1 - i) * kTileCols;
-    body(Range{col, std::min(col + kTileCols, cols)});
-  }
+  if (step % 2 == 0) return for_each_panel(cols, body);
+  c10::SmallVector<Range, 32> panels;
+  for_each_panel(cols, [&](Range panel) { panels.push_back(panel); });
+  std::for_each(panels.rbegin(), panels.rend(), body);
 }
 
 // Gradients fade over a long sequence, and arithmetic on subnormal numbers can be a hundred times

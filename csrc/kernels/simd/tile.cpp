@@ -70,18 +70,18 @@ void multiply_tiles(const Matrix& a, const Matrix& b, const Matrix& addend, cons
 
 Panels pack(const Matrix& b, float* memory) {
   const Panels panels{memory, b.rows, b.cols};
-  if (const int64_t used = b.cols % kLanes; used != 0) {
-    const Matrix last = panels.panel((b.cols - 1) / kTileCols * kTileCols);
-    for (int64_t row = 0; row < b.rows; ++row) store_vec(last.at(row, last.cols - used), Vec(0.F));
-  }
   // Follows b through memory: a few whole rows at a time, or else whole columns.
   const int64_t band = b.has_dense_rows() ? 8 : b.rows;
   for (int64_t row = 0; row < b.rows; row += band) {
     const Range rows{row, std::min(row + band, b.rows)};
-    for (int64_t col = 0; col < b.cols; col += kTileCols) {
-      const Matrix panel = panels.panel(col);
-      convert({b.block(rows, {col, col + panel.cols}), panel.row_range(rows)});
-    }
+    for_each_panel(b.cols, [&](Range cols) {
+      const Matrix part = panels.panel(cols).row_range(rows);
+      if (part.cols < part.row_stride) {
+        for (int64_t i = 0; i < part.rows; ++i)
+          store_vec(part.at(i, part.row_stride - kLanes), Vec(0.F));
+      }
+      convert({b.block(rows, cols), part});
+    });
   }
   return panels;
 }

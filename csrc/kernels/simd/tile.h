@@ -20,8 +20,23 @@ inline constexpr int64_t kTileCols = kTileVectors * kLanes;
 // Terms summed before the tile goes back to memory. Six rows of that length take 9 KiB of L1.
 inline constexpr int64_t kDepthBlock = 384;
 
-// A right operand in fp32, cut into panels of kTileCols columns that lie one after another, so that
-// a tile reads one stream. The last panel is padded with zeros to whole vectors.
+// The columns of the panel that starts at `col`, among `cols`. The last panels share their vectors
+// evenly, because a tile that is one vector wide runs at half speed.
+constexpr Range panel_at(int64_t col, int64_t cols) {
+  const int64_t left = ceil_div(cols - col, kLanes);
+  const int64_t vectors =
+      left > 3 * kTileVectors ? kTileVectors : ceil_div(left, ceil_div(left, kTileVectors));
+  return {col, std::min(col + vectors * kLanes, cols)};
+}
+
+// Calls body(columns) for each panel.
+template <class Body>
+void for_each_panel(int64_t cols, const Body& body) {
+  for (Range panel; panel.end < cols;) body(panel = panel_at(panel.end, cols));
+}
+
+// A right operand in fp32, cut into panels of at most kTileCols columns that lie one after another,
+// so that a tile reads one stream. The last panel is padded with zeros to whole vectors.
 struct Panels {
   float* data = nullptr;
   int64_t depth = 0;
@@ -31,10 +46,9 @@ struct Panels {
     return depth * round_up(cols, kLanes);
   }
 
-  // The panel that starts at column `col`.
-  Matrix panel(int64_t col) const {
-    const int64_t width = std::min(kTileCols, cols - col);
-    return fp32_matrix(data + col * depth, depth, width, round_up(width, kLanes));
+  Matrix panel(Range range) const {
+    return fp32_matrix(data + range.begin * depth, depth, range.size(),
+                       round_up(range.size(), kLanes));
   }
 };
 

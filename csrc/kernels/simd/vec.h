@@ -5,6 +5,7 @@
 #include <ATen/cpu/vec/vec.h>
 
 #include <array>
+#include <bit>
 #include <cstring>
 #include <type_traits>
 
@@ -104,6 +105,31 @@ inline void store_vec(T* to, Vec value, int64_t lanes) {
   std::array<T, kLanes> padded;
   store_vec(padded.data(), value);
   copy_lanes(padded.data(), to, lanes);
+}
+
+// Stores past the caches, which saves reading the line first. `to` is aligned to a vector, and the
+// thread must call finish_streaming() before another one reads.
+template <class T>
+inline void stream_vec(T* to, Vec value) {
+#if defined(CPU_CAPABILITY_AVX512) || defined(CPU_CAPABILITY_AVX2)
+  alignas(64) std::array<T, kLanes> stored;
+  store_vec(stored.data(), value);
+  if constexpr (sizeof(stored) == 16) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to), std::bit_cast<__m128i>(stored));
+  } else if constexpr (sizeof(stored) == 32) {
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to), std::bit_cast<__m256i>(stored));
+  } else {
+    _mm512_stream_ps(to, value);
+  }
+#else
+  store_vec(to, value);
+#endif
+}
+
+inline void finish_streaming() {
+#if defined(CPU_CAPABILITY_AVX512) || defined(CPU_CAPABILITY_AVX2)
+  _mm_sfence();
+#endif
 }
 
 // Calls body(index, lanes) for each vector of `count` elements; pass `lanes` to the loads and

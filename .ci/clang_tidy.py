@@ -1,0 +1,40 @@
+"""Run clang-tidy on every source file of a build folder, each once."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+# GCC's precompiled header, which clang cannot read, and warnings that clang does not know.
+GCC_ONLY = re.compile(r"-include \S*cmake_pch\S*|-Winvalid-pch|-Wno-maybe-uninitialized")
+
+
+def main():
+    commands = {}
+    # Of a kernel's builds, the last and widest one stays.
+    for entry in json.loads(Path(sys.argv[1], "compile_commands.json").read_text()):
+        if "cmake_pch" not in entry["file"]:
+            commands[entry["file"]] = entry | {"command": GCC_ONLY.sub("", entry["command"])}
+    files = [file for file in commands if any(part in file for part in sys.argv[2:] or [""])]
+
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        Path(folder, "compile_commands.json").write_text(json.dumps(list(commands.values())))
+
+        def check(file):
+            command = ["clang-tidy", "--quiet", "-p", folder, file]
+            result = subprocess.run(command, capture_output=True, text=True)
+            if result.returncode:
+                print(result.stdout, result.stderr, flush=True)
+            return result.returncode == 0
+
+        failures = list(pool.map(check, files)).count(False)
+    print(f"clang-tidy: {failures} of {len(files)} files have findings")
+    return failures > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

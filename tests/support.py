@@ -1,0 +1,50 @@
+"""What the tests share: float64 references, tolerances, and fresh interpreters."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+
+FLOATS = [torch.float32, torch.float16, torch.bfloat16]
+each_float = pytest.mark.parametrize("dtype", FLOATS, ids=["fp32", "fp16", "bf16"])
+
+
+def random(*shape, dtype=torch.float32):
+    """A float64 CPU tensor whose values `dtype` holds exactly."""
+    return torch.randn(shape).to(dtype).double()
+
+
+def assert_rounded_once(actual, exact, dtype, fp32_error=1e-5):
+    """`actual` is the float64 result `exact`, computed in fp32 and then rounded to `dtype`.
+
+    The fp32 error is relative to the largest value, since sums cancel.
+    """
+    assert actual.device.type == "npu"
+    assert actual.dtype == dtype
+    exact = exact.detach()
+    finite = exact[exact.isfinite()]
+    scale = finite.abs().max().item() if finite.numel() else 0
+    info = torch.finfo(dtype)
+    torch.testing.assert_close(
+        actual.detach().cpu().double(),
+        exact,
+        rtol=info.eps / 2,
+        atol=fp32_error * scale + info.smallest_normal * info.eps,
+        equal_nan=True,
+    )
+
+
+def run_python(code, *, check=True, **environment):
+    """Run `code` in a fresh interpreter, with more environment variables."""
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result

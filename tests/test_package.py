@@ -1,0 +1,65 @@
+"""Importing and registering."""
+
+import pytest
+from support import run_python
+
+
+@pytest.mark.parametrize("first", ["torch", "torch_npu", "softnpu", "torch_npu.testing.testcase"])
+def test_any_import_order_gives_the_device(first):
+    result = run_python(f"""
+        import {first}
+        import sys, torch
+        assert not torch.npu.is_initialized() and "torch._dynamo" not in sys.modules
+        assert torch.ones(2).npu().sum().item() == 2
+    """)
+    assert result.stderr == ""
+
+
+def test_explicit_import_without_autoload():
+    code = "import torch; assert not hasattr(torch, 'npu'); import torch_npu; torch.ones(1).npu()"
+    run_python(code, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
+
+
+def test_huawei_s_package_gets_one_message_and_torch_still_imports(tmp_path):
+    record = tmp_path / "torch_npu-2.13.0.dist-info"
+    record.mkdir()
+    (record / "METADATA").write_text("Name: torch-npu\nVersion: 2.13.0\n")
+    warned = run_python("import torch; print(torch.ones(1).item())", PYTHONPATH=str(tmp_path))
+    failed = run_python("import torch_npu", check=False, PYTHONPATH=str(tmp_path))
+    assert warned.stdout == "1.0\n"
+    assert failed.returncode == 1
+    for result in (warned, failed):
+        assert result.stderr.count("Huawei's torch-npu is installed beside softnpu") == 1
+
+
+def test_another_torch_gets_one_message():
+    result = run_python(
+        """
+        import torch
+        torch.__version__ = "2.14.0"
+        torch._import_device_backends()
+        assert not hasattr(torch, "npu")
+        """,
+        TORCH_DEVICE_BACKEND_AUTOLOAD="0",
+    )
+    assert result.stderr.count("built for torch 2.13.0, but torch 2.14.0 is installed") == 1
+
+
+def test_cpu_only_program_can_train_fork_and_train():
+    run_python("""
+        import os, torch
+        torch.set_num_threads(1)
+        model = torch.nn.Linear(2, 2)
+        optimizer = torch.optim.Adam(model.parameters())
+        def step():
+            model(torch.randn(2)).sum().backward()
+            optimizer.step()
+        torch.manual_seed(0)
+        step()
+        assert not torch.npu.is_initialized()
+        if os.fork() == 0:
+            step()
+            model.npu()(torch.ones(2).npu()).sum().backward()
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """)
