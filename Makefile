@@ -51,5 +51,5 @@ clean:
 .venv/.built: .venv/.tools $(BUILD_INPUTS)
 	@echo "Building softnpu. The first build takes a few minutes."
 	$(BIN)/pip install --quiet --no-build-isolation --no-deps --editable . \
-	    --config-settings=build-dir=build/release
+	    --config-settings=build-dir=build/release --config-settings=install.strip=false
 	touch $@

@@ -9,8 +9,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-# GCC's precompiled header, which clang cannot read, and warnings that clang does not know.
-GCC_ONLY = re.compile(r"-include \S*cmake_pch\S*|-Winvalid-pch|-Wno-maybe-uninitialized")
+GCC_ONLY = re.compile(r"-Winvalid-pch|-Wno-maybe-uninitialized")
 
 
 def main():
@@ -18,14 +17,23 @@ def main():
     # Of a kernel's builds, the last and widest one stays.
     for entry in json.loads(Path(sys.argv[1], "compile_commands.json").read_text()):
         if "cmake_pch" not in entry["file"]:
-            commands[entry["file"]] = entry | {"command": GCC_ONLY.sub("", entry["command"])}
+            # Past the driver, -include takes the header and not GCC's precompiled form of it.
+            command = GCC_ONLY.sub("", entry["command"]).replace(
+                "-include ", "-Xclang -include -Xclang "
+            )
+            commands[entry["file"]] = entry | {"command": command}
     files = [file for file in commands if any(part in file for part in sys.argv[2:] or [""])]
 
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         Path(folder, "compile_commands.json").write_text(json.dumps(list(commands.values())))
 
+        # clang-tidy's wheel has no omp.h. GCC's serves, but for one attribute.
+        header = subprocess.check_output(["g++", "-print-file-name=include/omp.h"], text=True)
+        Path(folder, "omp.h").symlink_to(header.strip())
+        extra = [f"--extra-arg={flag}" for flag in (f"-isystem{folder}", "-D__malloc__(x)=")]
+
         def check(file):
-            command = ["clang-tidy", "--quiet", "-p", folder, file]
+            command = ["clang-tidy", "--quiet", *extra, "-p", folder, file]
             result = subprocess.run(command, capture_output=True, text=True)
             if result.returncode:
                 print(result.stdout, result.stderr, flush=True)

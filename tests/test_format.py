@@ -28,7 +28,8 @@ def test_internal_formats_are_off_by_default_with_one_warning():
         import warnings, torch, torch_npu
         warnings.simplefilter("always")
         for shape in [(2, 3), (2, 3, 4, 5)]:
-            print(int(torch_npu.get_npu_format(torch_npu.npu_format_cast(torch.ones(shape).npu(), 3))))
+            cast = torch_npu.npu_format_cast(torch.ones(shape).npu(), 3)
+            print(int(torch_npu.get_npu_format(cast)))
     """)
     assert result.stdout.split() == ["2", "0"]
     assert result.stderr.count("allow_internal_format") == 1

@@ -24,7 +24,7 @@ void map_tensors(c10::IValue& value, const Convert& convert) {
     converted.reserve(value.toListRef().size());
     for (c10::IValue element : value.toListRef()) {
       if (element.isTensor()) element = convert(std::move(element).toTensor());
-      converted.push_back(std::move(element));
+      converted.emplace_back(std::move(element));
     }
     value = std::move(converted);
   }

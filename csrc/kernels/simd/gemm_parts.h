@@ -10,7 +10,7 @@ namespace softnpu::kernels::SOFTNPU_ISA {
 inline constexpr int64_t kFewRows = 8;
 
 // Reads b once, where it lies. b has dense rows or dense columns.
-void gemm_few_rows(const Gemm& product);
+void gemm_few_rows(const Gemm& whole);
 
 // Chooses the form by the product's shape.
 void gemm_on_this_thread(const Gemm& product);

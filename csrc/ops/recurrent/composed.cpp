@@ -74,6 +74,7 @@ LayerResult compose_layer(const Layer& stored) {
   layer.set_tensors(tensors);
 
   std::vector<LayerResult> directions;
+  directions.reserve(layer.directions.size());
   for (const Inputs& inputs : layer.directions)
     directions.push_back(compose_direction(layer, inputs, !directions.empty()));
   const auto join = [&](at::Tensor LayerResult::* part, int64_t dim,

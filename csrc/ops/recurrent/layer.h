@@ -34,6 +34,6 @@ LayerResult run_layer(const Layer& layer);
 
 // The same as a composition of ATen operators. It is slow, and serves what the kernel cannot:
 // float64, higher derivatives, transforms and tracing.
-LayerResult compose_layer(const Layer& layer);
+LayerResult compose_layer(const Layer& stored);
 
 }  // namespace softnpu::ops
