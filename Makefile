@@ -7,7 +7,7 @@ CXX_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt cmake/Torch.cmake pyproject.toml \
                 $(shell find csrc src -type d -not -name __pycache__)
 
-.PHONY: build demo test bench lint tidy format clean
+.PHONY: build demo test conformance sanitize bench lint tidy format clean
 
 build: .venv/.built
 
@@ -17,6 +17,10 @@ demo: build
 
 test: build
 	python -m pytest
+
+# Every OpInfo and ModuleInfo sample. `make test` runs a slice of them.
+conformance: build
+	SOFTNPU_TEST_ALL=1 OMP_NUM_THREADS=1 python -m pytest tests/conformance --numprocesses=auto
 
 # make bench ARGS="gru lstm"
 bench: build

@@ -22,10 +22,8 @@ def run_case(case, peak):
     cpu, *npu = harness.time_alternately([reference, *steps])
     cells = [f"{cpu / seconds:.2f}x" for seconds in npu]
     shares = " / ".join(f"{case.operations / seconds / peak:.0%}" for seconds in npu)
-    print(
-        f"| {case.label} | {cpu * 1e3:.3g} ms | {' | '.join(cells)} | {shares if case.operations else ''} |",
-        flush=True,
-    )
+    row = [case.label, f"{cpu * 1e3:.3g} ms", *cells, shares if case.operations else ""]
+    print(f"| {' | '.join(row)} |", flush=True)
     return [cpu / seconds for seconds in npu]
 
 

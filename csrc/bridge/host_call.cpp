@@ -1,6 +1,7 @@
 #include "bridge/host_call.h"
 
 #include "bridge/alias.h"
+#include "bridge/compound.h"
 
 namespace softnpu::bridge {
 
@@ -19,16 +20,29 @@ void HostCall::note_device(c10::Device device) {
 }
 
 c10::Device HostCall::device() const {
+  if (target_ && !target_->is_cpu()) return *target_;
   const c10::Device device =
       device_.value_or(c10::Device(runtime::kNpu, runtime::current_device()));
-  if (stray_device_) throw_mixed_devices(op_, device, *stray_device_);
+  if (stray_device_ && !target_) throw_mixed_devices(op_, device, *stray_device_);
   return device;
 }
 
 c10::Device HostCall::lend(c10::Device device) {
+  if (device.is_cpu()) target_ = device;
   if (device.type() != runtime::kNpu) return device;
-  device_ = c10::Device(runtime::kNpu, runtime::checked_index(device.index()));
+  target_ = c10::Device(runtime::kNpu, runtime::checked_index(device.index()));
   return c10::kCPU;
+}
+
+at::Tensor HostCall::lend_compound(const at::Tensor& tensor, Use use) {
+  for (const auto& [written, alias] : written_compounds_) {
+    if (written.is_same(tensor)) return alias;
+  }
+  at::Tensor alias = convert_parts(tensor, [&](const at::Tensor& part) { return lend(part, use); });
+  // A few sparse kernels keep what backward needs only if they see this flag.
+  if (tensor.requires_grad() && !alias.is_inference()) alias.set_requires_grad(true);
+  if (use == Use::write) written_compounds_.emplace_back(tensor, alias);
+  return alias;
 }
 
 c10::Storage HostCall::alias_storage(const at::Tensor& tensor, bool written) const {
@@ -53,6 +67,7 @@ at::Tensor HostCall::lend(const at::Tensor& tensor, Use use) {
     return tensor;
   }
   note_device(device);
+  if (is_compound(tensor)) return lend_compound(tensor, use);
 
   const bool written = use == Use::write;
   c10::Storage storage = alias_storage(tensor, written);
@@ -69,6 +84,7 @@ at::Tensor HostCall::lend(const at::Tensor& tensor, Use use) {
 
 HostCall::Scope::Scope(const HostCall& call)
     : device_(call.device()),
+      allocations_(call.target_ != c10::Device(c10::kCPU)),
       keys_(c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset) {}
 
 void HostCall::write_back() {
@@ -86,10 +102,20 @@ void HostCall::write_back() {
     }
     if (tensor.is_conj() != alias.is_conj()) tensor._set_conj(alias.is_conj());
   }
+  for (const auto& [tensor, alias] : written_compounds_) {
+    assign_parts(tensor,
+                 convert_parts(alias, [&](const at::Tensor& part) { return reclaim(part); }));
+  }
 }
 
 at::Tensor HostCall::reclaim(at::Tensor host) const {
-  if (!host.defined() || !host.is_cpu()) return host;
+  if (!host.defined() || !host.is_cpu() || target_ == c10::Device(c10::kCPU)) return host;
+  if (is_compound(host)) {
+    for (const auto& [tensor, alias] : written_compounds_) {
+      if (alias.is_same(host)) return tensor;
+    }
+    return convert_parts(host, [&](const at::Tensor& part) { return reclaim(part); });
+  }
   for (const Loan& loan : loans_) {
     if (loan.alias.is_same(host)) return loan.tensor;
   }

@@ -30,7 +30,7 @@ class HostCall {
 
   at::Tensor lend(const at::Tensor& tensor, Use use);
 
-  // For a device argument, as a factory has.
+  // For a device argument, as a factory has. It names where the results go.
   c10::Device lend(c10::Device device);
 
   // Known once an argument on it has been lent.
@@ -62,13 +62,16 @@ class HostCall {
   };
 
   void note_device(c10::Device device);
+  at::Tensor lend_compound(const at::Tensor& tensor, Use use);
   c10::Storage alias_storage(const at::Tensor& tensor, bool written) const;
 
   std::string_view op_;
   bool writes_;
   std::optional<c10::Device> device_;
   std::optional<c10::Device> stray_device_;
-  c10::SmallVector<Loan, 4> loans_;  // only in a call that writes
+  std::optional<c10::Device> target_;
+  c10::SmallVector<Loan, 4> loans_;                                   // only in a call that writes
+  std::vector<std::pair<at::Tensor, at::Tensor>> written_compounds_;  // each with its alias
 };
 
 }  // namespace softnpu::bridge

@@ -1,14 +1,19 @@
 // softnpu._C: what the Python package needs from the runtime and the kernels.
 #include <pybind11/stl.h>
+#include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "bridge/boxed.h"
 #include "kernels/probe.h"
+#include "runtime/allocator.h"
+#include "runtime/block_cache.h"
 #include "runtime/device.h"
 #include "runtime/format.h"
 #include "runtime/generator.h"
 #include "runtime/guard.h"
+#include "runtime/pinned_memory.h"
+#include "runtime/sharing.h"
 
 namespace softnpu::python {
 namespace {
@@ -43,6 +48,34 @@ void bind_devices(py::module_& module) {
   module.def("allow_internal_formats", runtime::allow_internal_formats);
 }
 
+void bind_memory(py::module_& module) {
+  using runtime::cache_of;
+  module.def("memory_fraction",
+             [](c10::DeviceIndex device) { return cache_of(device).fraction(); });
+  module.def("set_memory_fraction", [](c10::DeviceIndex device, double fraction) {
+    cache_of(device).set_fraction(fraction);
+  });
+  module.def("memory_blocks", [](c10::DeviceIndex device) {
+    py::list blocks;
+    for (const runtime::BlockRecord& block : cache_of(device).snapshot()) {
+      blocks.append(py::make_tuple(block.address, block.capacity, block.allocated, block.requested,
+                                   block.large));
+    }
+    return blocks;
+  });
+  module.def("pinned_memory_stats", [] {
+    const at::HostStats stats = runtime::pinned_allocator().get_stats();
+    const auto values = [](const at::Stat& stat) {
+      return std::array{stat.current, stat.peak, stat.allocated, stat.freed};
+    };
+    return std::pair(values(stats.allocations), values(stats.allocated_bytes));
+  });
+  module.def("reset_pinned_peaks", [] { runtime::pinned_allocator().reset_peak_stats(); });
+  module.def("reset_pinned_totals", [] { runtime::pinned_allocator().reset_accumulated_stats(); });
+  module.def("place_in", runtime::place_in);
+  module.def("placement_of", runtime::placement_of);
+}
+
 void bind_kernels(py::module_& module) {
   module.def("active_isa", [] { return isa_name(kernels::active_isa()); });
   module.def("supported_isas", [] {
@@ -71,5 +104,6 @@ PYBIND11_MODULE(_C, module) {
       });
   softnpu::bridge::register_bridge();
   softnpu::python::bind_devices(module);
+  softnpu::python::bind_memory(module);
   softnpu::python::bind_kernels(module);
 }

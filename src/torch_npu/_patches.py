@@ -1,5 +1,6 @@
 """Every change that softnpu makes to torch's own objects, where torch offers no hook."""
 
+import enum
 import functools
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from softnpu import _C
+from torch_npu.npu.utils import CANN_VERSION
 
 
 class _CallingThreadEngine(torch._C._ImperativeEngine):  # type: ignore[misc]
@@ -46,6 +48,21 @@ def _accept_half_input_in_recurrent_layers() -> None:
     torch.nn.RNNBase.check_input = check_input  # type: ignore[method-assign]
 
 
+def _name_the_device_for_dlpack() -> None:
+    # The original looks for the device under the name that it had before it was renamed.
+    original = Tensor.__dlpack_device__
+
+    @functools.wraps(original)
+    def dlpack_device(self: Tensor) -> tuple[enum.IntEnum, int]:
+        if self.device.type == "npu":
+            return torch.utils.dlpack.DLDeviceType.kDLExtDev, self.device.index
+        return original(self)
+
+    Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign]
+
+
 def apply() -> None:
+    torch.version.cann = CANN_VERSION  # type: ignore[attr-defined]
+    _name_the_device_for_dlpack()
     torch.autograd.Variable._execution_engine = _CallingThreadEngine()
     _accept_half_input_in_recurrent_layers()

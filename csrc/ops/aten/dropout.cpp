@@ -19,8 +19,23 @@ std::tuple<at::Tensor, at::Tensor> native_dropout(const at::Tensor& input, doubl
   return drop(input, 1 - p, std::nullopt);
 }
 
+// Unlike the others, it takes the probability of keeping, and its mask is uint8.
+std::tuple<at::Tensor, at::Tensor> fused_dropout(const at::Tensor& input, double keep,
+                                                 std::optional<at::Generator> generator) {
+  const auto [output, mask] = drop(input, keep, std::move(generator));
+  return {output, mask.to(at::kByte)};
+}
+
+at::Tensor masked_scale(const at::Tensor& self, const at::Tensor& mask, double scale) {
+  return self.mul(mask).mul_(scale);
+}
+
 }  // namespace
 
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) { m.impl("native_dropout", TORCH_FN(native_dropout)); }
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  m.impl("native_dropout", TORCH_FN(native_dropout));
+  m.impl("_fused_dropout", fused_dropout);
+  m.impl("_masked_scale", masked_scale);
+}
 
 }  // namespace softnpu::ops

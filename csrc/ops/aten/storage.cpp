@@ -104,6 +104,12 @@ at::Tensor& set_empty(at::Tensor& self) {
   return set_storage(self, empty_on(self.device(), {0}, self.scalar_type()).storage(), 0, {0}, {});
 }
 
+// The memory needs no protecting: work on every stream has finished when its call returns.
+void record_stream(at::Tensor& /*self*/, c10::Stream stream) {
+  TORCH_CHECK(stream.device_type() == runtime::kNpu,
+              "record_stream: expected an npu stream, but got ", stream);
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
@@ -116,6 +122,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("set_.source_Storage",
          static_cast<at::Tensor& (*)(at::Tensor&, at::Storage)>(at::native::set_));
   m.impl("set_.source_Tensor", TORCH_FN(at::native::set_tensor_));
+  m.impl("record_stream", TORCH_FN(record_stream));
   m.impl("is_set_to", TORCH_FN(at::native::is_set_to));
 }
 

@@ -1,30 +1,39 @@
 """The device module, `torch.npu`."""
 
-from torch_npu.npu import random, utils
-from torch_npu.npu._device import (
-    _get_device_index,
-    _is_in_bad_fork,
-    _lazy_call,
-    _lazy_init,
-    current_device,
-    device,
-    device_count,
-    device_of,
-    get_device_name,
-    get_soc_version,
-    init,
-    is_available,
-    is_bf16_supported,
-    is_initialized,
-    set_device,
-    synchronize,
+from softnpu import _C
+from torch_npu.npu import (
+    _autocast,
+    _device,
+    _hardware,
+    _legacy_types,
+    _no_effect,
+    amp,
+    memory,
+    random,
+    streams,
+    utils,
 )
-from torch_npu.npu._options import config, is_jit_compile_false, set_compile_mode, set_option
+from torch_npu.npu._autocast import *
+from torch_npu.npu._device import *
+from torch_npu.npu._device import _get_device_index, _is_in_bad_fork, _lazy_call, _lazy_init
+from torch_npu.npu._hardware import *
+from torch_npu.npu._no_effect import *
+from torch_npu.npu._options import config, set_option
+from torch_npu.npu.memory import *
 from torch_npu.npu.random import *
+from torch_npu.npu.streams import *
+
+globals().update(_legacy_types.TYPES)
+
+__all__ = ["config", "set_option", *_legacy_types.TYPES]
+for _part in (_autocast, _device, _hardware, _no_effect, memory, random, streams):
+    __all__.extend(name for name in _part.__all__ if name[0] != "_" and name not in __all__)
 
 
 def __getattr__(name: str) -> object:
     # Activation checkpointing reads this before it saves the generators' states.
     if name == "_initialized":
-        return is_initialized()
+        return _C.is_initialized()
+    if name == "default_generators":
+        return tuple(map(_C.default_generator, range(_C.device_count())))
     raise AttributeError(f"module 'torch.npu' has no attribute '{name}'")

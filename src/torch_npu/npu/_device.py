@@ -1,10 +1,31 @@
 """Choosing, starting and describing devices."""
 
+import os
+import re
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 
 from softnpu import _C
+
+__all__ = [
+    "can_device_access_peer",
+    "current_device",
+    "device",
+    "device_count",
+    "device_of",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
+    "get_soc_version",
+    "init",
+    "is_available",
+    "is_bf16_supported",
+    "is_initialized",
+    "set_device",
+    "synchronize",
+]
 
 Device = torch.device | str | int | None
 
@@ -95,6 +116,37 @@ def get_soc_version() -> int:
 def is_bf16_supported(including_emulation: bool = False) -> bool:
     """Whether the reported chip has bfloat16. The chip emulates nothing, so the flag is moot."""
     return get_soc_version() >= _FIRST_BF16_SOC
+
+
+@dataclass(frozen=True)
+class _NPUDeviceProperties:
+    """The cores and the cache are nominal: an Ascend910B3's, whichever chip is reported."""
+
+    name: str
+    total_memory: int
+    uuid: str
+    cube_core_num: int = 20
+    vector_core_num: int = 40
+    multi_processor_count: int = 40
+    L2_cache_size: int = 192 << 20
+    major: int | None = None
+    minor: int | None = None
+
+
+def get_device_properties(device_name: Device = None) -> _NPUDeviceProperties:
+    name, index = get_device_name(device_name), _get_device_index(device_name)
+    _, capacity = torch.accelerator.get_memory_info(index)
+    return _NPUDeviceProperties(name, capacity, f"00000000-0000-0000-0000-{index:012x}")
+
+
+def get_device_capability(device: Device = None) -> tuple[int, int] | None:
+    """The chip has none. As upstream, this gives TORCH_NPU_DEVICE_CAPABILITY, such as "8.0"."""
+    match = re.fullmatch(r"(\d+)\.(\d+)", os.environ.get("TORCH_NPU_DEVICE_CAPABILITY", ""))
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def can_device_access_peer(device_id: Device, peer_device_id: Device) -> bool:
+    return _get_device_index(device_id) != _get_device_index(peer_device_id)
 
 
 class device:

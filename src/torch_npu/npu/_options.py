@@ -38,14 +38,6 @@ def _is_on(name: str, default: bool = False) -> bool:
     return _values[name] == "enable" if name in _values else default
 
 
-def set_compile_mode(jit_compile: bool = False) -> None:
-    _switch("jitCompile", jit_compile)
-
-
-def is_jit_compile_false() -> bool:
-    return not _is_on("jitCompile")
-
-
 class _Config:
     @property
     def allow_internal_format(self) -> bool:

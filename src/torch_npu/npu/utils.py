@@ -1,6 +1,38 @@
-"""The CANN release that softnpu presents. None is installed."""
+"""The CANN release that softnpu presents (none is installed), and older homes of some names."""
 
 import re
+
+import torch
+
+from torch_npu.npu._device import (
+    current_device,
+    device,
+    device_of,
+    get_soc_version,
+    is_bf16_supported,
+    set_device,
+    synchronize,
+)
+from torch_npu.npu._no_effect import clear_npu_overflow_flag
+from torch_npu.npu.streams import current_stream, default_stream, set_stream, stream
+
+__all__ = [
+    "clear_npu_overflow_flag",
+    "current_device",
+    "current_stream",
+    "default_stream",
+    "device",
+    "device_of",
+    "get_cann_version",
+    "get_soc_version",
+    "is_bf16_supported",
+    "is_support_inf_nan",
+    "npu_check_overflow",
+    "set_device",
+    "set_stream",
+    "stream",
+    "synchronize",
+]
 
 CANN_VERSION = "9.0.0"
 _CANN_MODULES = ("CANN", "RUNTIME", "COMPILER", "HCCL", "TOOLKIT", "OPP", "OPP_KERNEL", "DRIVER")
@@ -21,3 +53,12 @@ def _release_order(version: str) -> tuple[int, int, bool, int]:
 
 def _is_gte_cann_version(version: str, module: str = "CANN") -> bool:
     return _release_order(get_cann_version(module)) >= _release_order(version)
+
+
+def is_support_inf_nan() -> bool:
+    """Arithmetic here is IEEE, whichever chip is reported."""
+    return True
+
+
+def npu_check_overflow(grad: torch.Tensor | float) -> bool:
+    return not torch.as_tensor(grad).isfinite().all()

@@ -1,0 +1,83 @@
+#include "bridge/dtype_adapter.h"
+
+namespace softnpu::bridge {
+namespace {
+
+// The dtype of a floating-point or complex tensor's real part.
+std::optional<at::ScalarType> real_dtype(const at::Tensor& tensor) {
+  if (!tensor.defined() || !(tensor.is_floating_point() || tensor.is_complex()))
+    return std::nullopt;
+  return c10::toRealValueType(tensor.scalar_type());
+}
+
+bool is_half(at::ScalarType dtype) { return dtype == at::kHalf || dtype == at::kBFloat16; }
+
+// There is no complex bfloat16.
+at::ScalarType with_real_dtype(const at::Tensor& tensor, at::ScalarType real) {
+  return tensor.is_complex() ? c10::toComplexType(real == at::kBFloat16 ? at::kFloat : real) : real;
+}
+
+}  // namespace
+
+DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
+  std::optional<at::ScalarType> first;
+  bool mixed = false;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Parameter& parameter = plan.parameters[i];
+    if (!arguments[i].isTensor() || parameter.is_out) continue;
+    const at::Tensor& tensor = arguments[i].toTensor();
+    if (const auto dtype = real_dtype(tensor)) {
+      if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) continue;
+      mixed |= first && dtype != first;
+      first = first.value_or(*dtype);
+      if (dtype == at::kDouble) compute_dtype_ = at::kDouble;
+    } else if (plan.rules.takes_int32 && parameter.holds_index && tensor.defined() &&
+               tensor.scalar_type() == at::kInt) {
+      arguments[i] = tensor.to(at::kLong);
+    }
+  }
+  // A mixture that no rule allows goes on as it is, to be promoted or refused by the kernel.
+  if (!first || !(mixed ? plan.rules.mixes_floats : plan.rules.widens_half && is_half(*first)))
+    return;
+
+  result_dtype_ = *first;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    map_tensors(arguments[i],
+                [&](at::Tensor tensor) { return widen(std::move(tensor), plan.parameters[i]); });
+  }
+}
+
+at::Tensor DtypeAdapter::widen(at::Tensor tensor, const Parameter& parameter) {
+  const auto dtype = real_dtype(tensor);
+  if (!dtype || tensor.unsafeGetTensorImpl()->is_wrapped_number()) return tensor;
+  // Some kernels add to their `out`, so it is converted too.
+  at::Tensor wide = tensor.to(with_real_dtype(tensor, compute_dtype_));
+  if (parameter.use == Use::write) written_.push_back({std::move(tensor), wide});
+  return wide;
+}
+
+void DtypeAdapter::finish(std::span<c10::IValue> results) const {
+  if (result_dtype_ == at::ScalarType::Undefined) return;
+  for (const StandIn& stand_in : written_) {
+    if (stand_in.wide.is_same(stand_in.original)) continue;
+    // The kernel has already warned about a resize.
+    if (stand_in.original.sizes() != stand_in.wide.sizes()) {
+      stand_in.original.resize_(stand_in.wide.sizes());
+      if (stand_in.wide.is_non_overlapping_and_dense())
+        stand_in.original.as_strided_(stand_in.wide.sizes(), stand_in.wide.strides());
+    }
+    stand_in.original.copy_(stand_in.wide);
+  }
+  for (c10::IValue& value : results) {
+    map_tensors(value, [&](at::Tensor result) {
+      for (const StandIn& stand_in : written_) {
+        if (stand_in.wide.is_same(result)) return stand_in.original;
+      }
+      return real_dtype(result) == compute_dtype_
+                 ? result.to(with_real_dtype(result, result_dtype_))
+                 : result;
+    });
+  }
+}
+
+}  // namespace softnpu::bridge

@@ -1,0 +1,32 @@
+// Applies the dtype rules around one CPU kernel. It sees only CPU tensors.
+#pragma once
+
+#include <span>
+
+#include "bridge/plan.h"
+
+namespace softnpu::bridge {
+
+class DtypeAdapter {
+ public:
+  // Replaces the arguments that the kernel would refuse, or would serve badly.
+  DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments);
+
+  // Rounds the results, and the arguments that the kernel wrote.
+  void finish(std::span<c10::IValue> results) const;
+
+ private:
+  at::Tensor widen(at::Tensor tensor, const Parameter& parameter);
+
+  struct StandIn {
+    at::Tensor original;
+    at::Tensor wide;
+  };
+
+  at::ScalarType result_dtype_ =
+      at::ScalarType::Undefined;  // real; set only if anything is widened
+  at::ScalarType compute_dtype_ = at::kFloat;
+  std::vector<StandIn> written_;
+};
+
+}  // namespace softnpu::bridge

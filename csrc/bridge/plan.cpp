@@ -1,0 +1,24 @@
+#include "bridge/plan.h"
+
+#include <ATen/core/jit_type.h>
+
+namespace softnpu::bridge {
+
+Plan::Plan(const c10::FunctionSchema& schema, Rules rules)
+    : rules(rules), results(schema.returns().size()) {
+  for (const c10::Argument& argument : schema.arguments()) {
+    const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+    const bool advanced_index = *argument.type() == *c10::ListType::ofOptionalTensors();
+    const bool may_be_on_host = advanced_index || (rules.takes_host_tensors && !parameters.empty());
+    const auto* optional = argument.type()->castRaw<c10::OptionalType>();
+    if (optional != nullptr && optional->getElementType()->kind() == c10::TypeKind::GeneratorType)
+      generator = parameters.size();
+    const std::string& name = argument.name();
+    parameters.push_back({written ? Use::write : (may_be_on_host ? Use::index : Use::read),
+                          argument.is_out(),
+                          name == "target" || name == "index" || name == "indices"});
+    writes |= written;
+  }
+}
+
+}  // namespace softnpu::bridge

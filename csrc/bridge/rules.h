@@ -1,0 +1,29 @@
+// Where the device must do more than the CPU kernel does, by family of operators. This is the one
+// place that lists them.
+#pragma once
+
+#include <string_view>
+
+namespace softnpu::bridge {
+
+struct Rules {
+  // Half precision is computed in fp32 and rounded once: ATen lacks it, sums in it, or is slow.
+  bool widens_half = false;
+  // Floating-point arguments may differ in dtype, as on the chip. The first gives the result's.
+  bool mixes_floats = false;
+  // Class targets and indices may be int32, as on the chip.
+  bool takes_int32 = false;
+  // Some tensor arguments describe shapes, and so live on the CPU.
+  bool takes_host_tensors = false;
+  // ATen's composite kernel picks a backend by device, so the bridge takes the call as a whole.
+  bool replaces_composite = false;
+  // The CPU kernel of a sparse, nested or quantized tensor serves any device as it is.
+  bool is_device_agnostic = false;
+
+  bool adapts_dtypes() const { return widens_half || mixes_floats || takes_int32; }
+};
+
+// `name` has neither namespace nor overload.
+Rules rules_for(std::string_view name);
+
+}  // namespace softnpu::bridge

@@ -1,0 +1,47 @@
+"""The `softnpu` command."""
+
+import argparse
+import sys
+
+import softnpu
+
+
+def _describe() -> dict[str, object]:
+    import torch
+
+    import torch_npu
+    from softnpu import _C
+    from torch_npu import npu
+
+    versions = {
+        "softnpu": softnpu.__version__,
+        "torch": torch.__version__,
+        "torch_npu (presented)": torch_npu.__version__,
+        "CANN (presented)": npu.utils.get_cann_version(),
+    }
+    machine: dict[str, object] = {"devices": npu.device_count()}
+    if npu.is_available():
+        machine["chip"] = f"{npu.get_device_name()} (SoC version {npu.get_soc_version()})"
+        machine["memory"] = f"{npu.memory._format_bytes(npu.mem_get_info()[1])} a device"
+    machine["instruction set"] = f"{_C.active_isa()} (of {', '.join(_C.supported_isas())})"
+    machine["threads"] = torch.get_num_threads()
+    return versions | machine
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="softnpu", description="A torch_npu without the chip.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="print the versions and the machine that is presented")
+    parser.parse_args()
+    try:
+        facts = _describe()
+    except (ImportError, ValueError) as error:
+        print(f"softnpu: {error}", file=sys.stderr)
+        return 2
+    for name, value in facts.items():
+        print(f"{name:22} {value}")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,30 @@
+"""Sends device storages through torch.multiprocessing. Both processes then see the same memory."""
+
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+from torch.multiprocessing import reductions
+
+from softnpu import _C
+
+
+def _rebuild(host: torch.UntypedStorage, index: int) -> torch.UntypedStorage:
+    storage = torch.empty(0, device=f"npu:{index}").untyped_storage()
+    _C.place_in(storage, host)
+    return storage
+
+
+def _reduce(storage: torch.UntypedStorage) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    if storage.device.type != "npu":
+        return reductions.reduce_storage(storage)  # type: ignore[no-any-return]
+    host = _C.placement_of(storage)
+    if host is None:
+        host = storage.cpu().share_memory_()
+        _C.place_in(storage, host)
+    return _rebuild, (host, storage.device.index)
+
+
+def register() -> None:
+    ForkingPickler.register(torch.UntypedStorage, _reduce)

@@ -1,0 +1,227 @@
+"""Memory statistics and limits."""
+
+from collections import OrderedDict
+from typing import Any
+
+import torch
+
+from softnpu import _C
+from torch_npu.npu._device import Device, _get_device_index, _lazy_init, device_count
+from torch_npu.npu._hardware import NPUPluggableAllocator, change_current_allocator
+from torch_npu.npu._no_effect import MemPool, _set_allocator_settings, use_mem_pool
+
+__all__ = [
+    "MemPool",
+    "NPUPluggableAllocator",
+    "_set_allocator_settings",
+    "caching_allocator_alloc",
+    "caching_allocator_delete",
+    "change_current_allocator",
+    "empty_cache",
+    "empty_virt_addr_cache",
+    "get_allocator_backend",
+    "get_per_process_memory_fraction",
+    "host_memory_stats",
+    "host_memory_stats_as_nested_dict",
+    "max_memory_allocated",
+    "max_memory_cached",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_cached",
+    "memory_reserved",
+    "memory_snapshot",
+    "memory_stats",
+    "memory_stats_as_nested_dict",
+    "memory_summary",
+    "reset_accumulated_host_memory_stats",
+    "reset_accumulated_memory_stats",
+    "reset_max_memory_allocated",
+    "reset_max_memory_cached",
+    "reset_peak_host_memory_stats",
+    "reset_peak_memory_stats",
+    "set_per_process_memory_fraction",
+    "use_mem_pool",
+]
+
+_FIELDS = ("current", "peak", "allocated", "freed")
+_raw_allocations: dict[int, torch.Tensor] = {}
+
+
+def _started(device: Device) -> int:
+    _lazy_init()
+    return _get_device_index(device)
+
+
+def _flattened(nested: dict[str, Any], prefix: str = "") -> OrderedDict[str, Any]:
+    flat: OrderedDict[str, Any] = OrderedDict()
+    for name, value in sorted(nested.items()):
+        is_group = isinstance(value, dict)
+        flat.update(_flattened(value, f"{prefix}{name}.") if is_group else {prefix + name: value})
+    return flat
+
+
+def _format_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.4g} {unit}"
+        count /= 1024
+    return f"{count:.2f} GiB"
+
+
+def memory_stats_as_nested_dict(device: Device = None) -> dict[str, Any]:
+    return torch._C._accelerator_getDeviceStats(_started(device))
+
+
+def memory_stats(device: Device = None) -> OrderedDict[str, Any]:
+    """The keys are those of `torch.cuda.memory_stats`."""
+    return _flattened(memory_stats_as_nested_dict(device))
+
+
+def _bytes(device: Device, kind: str, field: str) -> int:
+    if not _C.is_initialized():
+        return 0
+    return int(memory_stats_as_nested_dict(device)[f"{kind}_bytes"]["all"][field])
+
+
+def memory_allocated(device: Device = None) -> int:
+    return _bytes(device, "allocated", "current")
+
+
+def max_memory_allocated(device: Device = None) -> int:
+    return _bytes(device, "allocated", "peak")
+
+
+def memory_reserved(device: Device = None) -> int:
+    return _bytes(device, "reserved", "current")
+
+
+def max_memory_reserved(device: Device = None) -> int:
+    return _bytes(device, "reserved", "peak")
+
+
+def reset_peak_memory_stats(device: Device = None) -> None:
+    torch.accelerator.reset_peak_memory_stats(_started(device))
+
+
+def reset_accumulated_memory_stats(device: Device = None) -> None:
+    torch.accelerator.reset_accumulated_memory_stats(_started(device))
+
+
+def empty_cache() -> None:
+    torch.accelerator.empty_cache()
+
+
+# Older names.
+memory_cached = memory_reserved
+max_memory_cached = max_memory_reserved
+reset_max_memory_allocated = reset_max_memory_cached = reset_peak_memory_stats
+empty_virt_addr_cache = empty_cache
+
+
+def mem_get_info(device: Device = None) -> tuple[int, int]:
+    """The free and the total bytes, as far as this process's own use goes."""
+    return torch.accelerator.get_memory_info(_started(device))
+
+
+def get_per_process_memory_fraction(device: Device = None) -> float:
+    return _C.memory_fraction(_started(device))
+
+
+def set_per_process_memory_fraction(fraction: float, device: Device = None) -> None:
+    _C.set_memory_fraction(_started(device), fraction)
+
+
+def get_allocator_backend() -> str:
+    return "native"
+
+
+def caching_allocator_alloc(size: int, device: Device = None, stream: object = None) -> int:
+    """The address of `size` bytes that stay allocated until `caching_allocator_delete`."""
+    memory = torch.empty(size, dtype=torch.uint8, device=f"npu:{_started(device)}")
+    _raw_allocations[memory.data_ptr()] = memory
+    return memory.data_ptr()
+
+
+def caching_allocator_delete(mem_ptr: int) -> None:
+    if _raw_allocations.pop(mem_ptr, None) is None and mem_ptr:
+        raise ValueError(f"{mem_ptr:#x} is not an address from caching_allocator_alloc")
+
+
+def memory_snapshot(mempool_id: tuple[int, int] | None = None) -> list[dict[str, Any]]:
+    """The segments of all devices. Each holds one block, and all are in the default pool."""
+    if not _C.is_initialized() or mempool_id not in (None, (0, 0)):
+        return []
+    return [
+        {
+            "device": index,
+            "address": address,
+            "total_size": capacity,
+            "allocated_size": allocated,
+            "active_size": allocated,
+            "requested_size": requested,
+            "stream": 0,
+            "segment_type": "large" if large else "small",
+            "segment_pool_id": (0, 0),
+            "is_expandable": False,
+            "frames": [],
+            "blocks": [
+                {
+                    "address": address,
+                    "size": allocated or capacity,
+                    "requested_size": requested,
+                    "state": "active_allocated" if allocated else "inactive",
+                    "frames": [],
+                }
+            ],
+        }
+        for index in range(device_count())
+        for address, capacity, allocated, requested, large in _C.memory_blocks(index)
+    ]
+
+
+def memory_summary(device: Device = None, abbreviated: bool = False) -> str:
+    """A table of the statistics. `abbreviated` leaves out the rows of the two pools."""
+    stats = memory_stats_as_nested_dict(device)
+    rows = [["", "Current", "Peak", "Allocated", "Freed"]]
+    for title, key in [
+        ("Allocated memory", "allocated_bytes"),
+        ("Requested memory", "requested_bytes"),
+        ("Reserved memory", "reserved_bytes"),
+        ("Allocations", "allocation"),
+        ("Segments", "segment"),
+    ]:
+        show = _format_bytes if key.endswith("bytes") else str
+        pools = {"all": title, "large_pool": "  large pool", "small_pool": "  small pool"}
+        for pool, label in list(pools.items())[: 1 if abbreviated else 3]:
+            rows.append([label, *(show(stats[key][pool][field]) for field in _FIELDS)])
+    heading = (
+        f"NPU memory summary, device {_started(device)}; out of memory {stats['num_ooms']} times"
+    )
+    lines = [f"{label:18}" + "".join(f"{cell:>13}" for cell in cells) for label, *cells in rows]
+    return "\n".join([heading, *lines, ""])
+
+
+def host_memory_stats_as_nested_dict() -> dict[str, Any]:
+    """Statistics of pinned memory. It is not cached, so what is allocated is active."""
+    counts, sizes = (dict(zip(_FIELDS, values, strict=True)) for values in _C.pinned_memory_stats())
+    return {
+        "allocations": counts,
+        "active_requests": counts,
+        "allocated_bytes": sizes,
+        "active_bytes": sizes,
+        "num_host_alloc": counts["allocated"],
+        "num_host_free": counts["freed"],
+    }
+
+
+def host_memory_stats() -> OrderedDict[str, Any]:
+    return _flattened(host_memory_stats_as_nested_dict())
+
+
+def reset_accumulated_host_memory_stats() -> None:
+    _C.reset_pinned_totals()
+
+
+def reset_peak_host_memory_stats() -> None:
+    _C.reset_pinned_peaks()

@@ -1,0 +1,140 @@
+"""Streams and events.
+
+Work runs at once, in program order. So every wait is already satisfied, and an event's time is the
+moment at which it was recorded.
+"""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from torch_npu.npu._device import Device, _get_device_index, _lazy_init, device
+
+__all__ = [
+    "Event",
+    "ExternalEvent",
+    "ExternalStream",
+    "Stream",
+    "StreamContext",
+    "SyncLaunchStream",
+    "current_stream",
+    "default_stream",
+    "is_current_stream_capturing",
+    "set_stream",
+    "stream",
+]
+
+_DEVICE_TYPE = int(torch._C._autograd.DeviceType.PrivateUse1)
+
+
+class Stream(torch.Stream):
+    """A queue of work on a device. The priority has no effect."""
+
+    def __new__(cls, device: Device = None, priority: int = 0, **identity: int) -> "Stream":
+        _lazy_init()
+        if identity:
+            return super().__new__(cls, **identity)
+        return super().__new__(cls, f"npu:{_get_device_index(device)}", priority=priority)  # type: ignore[call-arg]
+
+    @property
+    def npu_stream(self) -> int:
+        return self.stream_id
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.npu_stream)
+
+    def record_event(self, event: torch.Event | None = None) -> torch.Event:
+        event = Event() if event is None else event
+        event.record(self)
+        return event
+
+    def __repr__(self) -> str:
+        return f"<torch_npu.npu.Stream device={self.device} npu_stream={self.npu_stream:#x}>"
+
+
+class SyncLaunchStream(Stream):
+    """A stream that bypasses the chip's task queue, as every stream here does."""
+
+
+class ExternalStream(Stream):
+    """The stream whose `npu_stream` is `stream_ptr`."""
+
+    def __new__(cls, stream_ptr: int, device: Device = None) -> "ExternalStream":
+        return _stream_with_id(cls, stream_ptr, _get_device_index(device))  # type: ignore[no-any-return]
+
+
+def _stream_with_id(kind: type[Stream], stream_id: int, index: int) -> Any:
+    return Stream.__new__(kind, stream_id=stream_id, device_index=index, device_type=_DEVICE_TYPE)
+
+
+class Event(torch.Event):
+    def __new__(
+        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+    ) -> "Event":
+        if interprocess:
+            raise NotImplementedError("Events between processes need the chip's driver.")
+        return super().__new__(cls, "npu", enable_timing=enable_timing, blocking=blocking)  # type: ignore[call-arg]
+
+
+class ExternalEvent(Event):
+    """An event that a program resets itself, for use with graphs."""
+
+    def __new__(cls) -> "ExternalEvent":
+        return super().__new__(cls)  # type: ignore[return-value]
+
+    def reset(self, stream: torch.Stream | None = None) -> None:
+        """Nothing is left to reset: a wait never blocks."""
+
+
+def current_stream(device: Device = None) -> Stream:
+    index = _get_device_index(device)
+    return _stream_with_id(Stream, torch.accelerator.current_stream(index).stream_id, index)  # type: ignore[no-any-return]
+
+
+def default_stream(device: Device = None) -> Stream:
+    return _stream_with_id(Stream, 0, _get_device_index(device))  # type: ignore[no-any-return]
+
+
+def set_stream(stream: torch.Stream | None) -> None:
+    """Make `stream` current, and its device too."""
+    if stream is not None:
+        torch.accelerator.set_stream(stream)
+
+
+def is_current_stream_capturing() -> bool:
+    return False
+
+
+@contextlib.contextmanager
+def _selected(stream: torch.Stream) -> Iterator[None]:
+    with device(stream.device):
+        previous = current_stream()
+        set_stream(stream)
+        try:
+            yield
+        finally:
+            set_stream(previous)
+
+
+class StreamContext:
+    """Context manager that selects a stream and its device. None does nothing."""
+
+    def __init__(self, stream: torch.Stream | None) -> None:
+        self.stream = stream
+        self._entered: list[contextlib.AbstractContextManager[None]] = []
+
+    def __enter__(self) -> None:
+        context = contextlib.nullcontext() if self.stream is None else _selected(self.stream)
+        context.__enter__()
+        self._entered.append(context)
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.pop().__exit__(None, None, None)
+
+
+def stream(stream: torch.Stream | None) -> StreamContext:
+    return StreamContext(stream)

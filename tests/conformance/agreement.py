@@ -1,0 +1,130 @@
+"""Runs one call on npu and on the CPU, and checks that they agree."""
+
+import warnings
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.bool, torch.complex64]
+WIDER = {
+    torch.float16: torch.float32,
+    torch.bfloat16: torch.float32,
+    torch.float32: torch.float64,
+    torch.complex64: torch.complex128,
+}
+
+
+def tensors_in(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def copied(tree, device):
+    """The npu tensors of a tree on `device`, with their strides, offsets and shared storages."""
+    storages, copies = {}, {}
+
+    def copy(value):
+        if isinstance(value, str | torch.device) and str(value).startswith("npu"):
+            return device
+        if not isinstance(value, torch.Tensor) or value.device.type != "npu":
+            return value
+        if id(value) not in copies:
+            copies[id(value)] = copy_tensor(value).requires_grad_(value.requires_grad)
+        return copies[id(value)]
+
+    def copy_tensor(tensor):
+        if tensor.layout != torch.strided or tensor.is_conj() or tensor.is_neg():
+            return tensor.detach().to(device, copy=True)
+        storage = tensor.untyped_storage()
+        if storage._cdata not in storages:
+            storages[storage._cdata] = torch.UntypedStorage(storage.nbytes(), device=device).copy_(
+                storage
+            )
+        geometry = tensor.storage_offset(), tensor.shape, tensor.stride()
+        return tensor.new_empty(0, device=device).set_(storages[storage._cdata], *geometry)
+
+    return tree_map(copy, tree)
+
+
+def widened(tree, dtype):
+    def widen(value):
+        if isinstance(value, torch.Tensor) and value.dtype == dtype:
+            return value.detach().to(WIDER[dtype]).requires_grad_(value.requires_grad)
+        return WIDER[dtype] if value is dtype else value
+
+    return tree_map(widen, tree)
+
+
+def outcome(function, arguments):
+    """The results, the arguments afterwards, and the gradients of a fixed weighting of the results."""
+    torch.manual_seed(0)
+    inputs = tensors_in(arguments)
+    leaves = [tensor for tensor in inputs if tensor.requires_grad]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        results = tree_leaves(function(*arguments))
+        outputs = [
+            out for out in tensors_in(results) if out.requires_grad and out.layout == torch.strided
+        ]
+        grads = []
+        if outputs and leaves:
+            weights = [
+                ((torch.arange(out.numel()) % 7 - 2.5) / 4).view(out.shape).to(out)
+                for out in outputs
+            ]
+            grads = torch.autograd.grad(outputs, leaves, weights, allow_unused=True)
+    return {"result": results, "argument": inputs, "gradient": grads}
+
+
+def structure(found):
+    """For each result: its strides, where they matter, and the arguments whose memory it shares."""
+
+    def describe(out):
+        strides = [stride for size, stride in zip(out.shape, out.stride(), strict=True) if size > 1]
+        shared = [i for i, arg in enumerate(found["argument"]) if torch._C._is_alias_of(out, arg)]
+        return (strides, shared) if out.numel() else None
+
+    return [describe(out) for out in tensors_in(found["result"]) if out.layout == torch.strided]
+
+
+def is_as_accurate(actual, expected, exact):
+    """Within twice the CPU's own error, or one rounding, of a result in a wider dtype."""
+    if actual.shape != exact.shape or actual.dtype != expected.dtype or actual.dtype not in WIDER:
+        return False
+    actual, expected, exact = (x.detach().cpu().to_dense() for x in (actual, expected, exact))
+    rounded = exact.to(actual.dtype)
+    finite = rounded.isfinite()
+    if not torch.equal(actual.isfinite(), finite):
+        return False
+    error, cpu_error = ((x.to(exact.dtype) - exact)[finite].abs().max() for x in (actual, expected))
+    return (
+        error
+        <= 2 * cpu_error.nan_to_num() + torch.finfo(actual.dtype).eps * exact[finite].abs().max()
+    )
+
+
+def assert_agreement(function, arguments, dtype, *, values=True):
+    """`function(*arguments)` gives the same on both devices. Returns False if the CPU refuses it."""
+    try:
+        expected = outcome(function, copied(arguments, "cpu"))
+    except Exception:
+        return False
+    actual = outcome(function, copied(arguments, "npu"))
+    assert structure(actual) == structure(expected), "strides or aliases differ"
+
+    for kind, found in actual.items():
+        for index, (got, wanted) in enumerate(zip(found, expected[kind], strict=True)):
+            if not isinstance(wanted, torch.Tensor):
+                assert got == wanted or (got != got and wanted != wanted), f"{kind} {index} differs"
+            elif not values:
+                assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+            else:
+                assert kind != "result" or got.device.type == "npu", "a result left the device"
+                try:
+                    torch.testing.assert_close(got.cpu(), wanted, equal_nan=True)
+                except AssertionError as error:
+                    wide = dtype in WIDER and outcome(
+                        function, widened(copied(arguments, "cpu"), dtype)
+                    )
+                    if not (wide and is_as_accurate(got, wanted, wide[kind][index])):
+                        raise AssertionError(f"{kind} {index}: {error}") from None
+    return True

@@ -1,0 +1,57 @@
+"""PyTorch's own OpInfo samples, on npu against the CPU."""
+
+import pytest
+import torch
+from agreement import assert_agreement, copied, tensors_in
+from cases import pairs
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_map
+
+# Their values are whatever the memory held.
+UNINITIALISED = {
+    "empty",
+    "empty_like",
+    "empty_permuted",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+}
+
+
+def detached(tree):
+    return tree_map(lambda x: x.detach() if isinstance(x, torch.Tensor) else x, tree)
+
+
+def with_out(op, arguments):
+    """The call with empty `out` tensors, which the operator must resize and hand back."""
+    models = op(arguments[0], *arguments[1], **arguments[2])
+    if not tensors_in(models) or any(x.layout != torch.strided for x in tensors_in(models)):
+        return None
+
+    def call(first, args, kwargs):
+        device = next((x.device for x in tensors_in([first, args])), kwargs.get("device"))
+        out = [torch.empty(0, dtype=x.dtype, device=device) for x in tensors_in(models)]
+        result = op(first, *args, **kwargs, out=out[0] if torch.is_tensor(models) else tuple(out))
+        return out, [x is y for x, y in zip(tensors_in(result), out, strict=False)]
+
+    return call
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("op", "dtype"), pairs((op.full_name, op) for op in op_db))
+def test_operator(op, dtype):
+    differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+    values = op.name not in UNINITIALISED
+    compared = False
+    for sample in op.sample_inputs("npu", dtype, requires_grad=differentiable):
+        arguments = sample.input, sample.args, sample.kwargs
+        if not assert_agreement(lambda x, a, k: op(x, *a, **k), arguments, dtype, values=values):
+            continue
+        compared = True
+        arguments = detached(arguments)
+        if op.supports_out and (call := with_out(op, copied(arguments, "cpu"))):
+            assert_agreement(call, arguments, dtype, values=values)
+        if op.inplace_variant and not sample.broadcasts_input:
+            assert_agreement(lambda x, a, k: op.inplace_variant(x, *a, **k), arguments, dtype)
+    if not compared:
+        pytest.skip("the CPU runs none of the samples")
