@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+INSTALL := $(BIN)/pip install --quiet --no-build-isolation --no-deps --editable . \
+           --config-settings=install.strip=false
 
 CXX_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt cmake/Torch.cmake pyproject.toml \
@@ -22,21 +24,30 @@ test: build
 conformance: build
 	SOFTNPU_TEST_ALL=1 OMP_NUM_THREADS=1 python -m pytest tests/conformance --numprocesses=auto
 
+# Swaps an instrumented build into .venv for one run of the tests. Python is not instrumented, so
+# the sanitizer's runtime is preloaded, and Python's own leaks are not reported.
+sanitize: .venv/.tools
+	rm -f .venv/.built
+	$(INSTALL) --config-settings=build-dir=build/sanitize --config-settings=cmake.define.SOFTNPU_SANITIZE=ON
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 python -m pytest --capture=sys $(ARGS); \
+	    status=$$?; $(MAKE) build; exit $$status
+
 # make bench ARGS="gru lstm"
 bench: build
 	python -m benchmarks $(ARGS)
 
 lint: build .venv/.lint-tools
-	clang-format --dry-run --Werror $(CXX_FILES)
+	@clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check .
-	ruff check .
+	ruff check --output-format=concise .
 	mypy
 
 tidy: build .venv/.lint-tools
 	python .ci/clang_tidy.py build/release
 
 format: .venv/.lint-tools
-	clang-format -i $(CXX_FILES)
+	@clang-format -i $(CXX_FILES)
 	ruff check --fix-only .
 	ruff format .
 
@@ -54,6 +65,5 @@ clean:
 
 .venv/.built: .venv/.tools $(BUILD_INPUTS)
 	@echo "Building softnpu. The first build takes a few minutes."
-	$(BIN)/pip install --quiet --no-build-isolation --no-deps --editable . \
-	    --config-settings=build-dir=build/release --config-settings=install.strip=false
+	$(INSTALL) --config-settings=build-dir=build/release
 	touch $@

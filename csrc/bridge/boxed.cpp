@@ -56,6 +56,32 @@ class BridgedOperator final : public c10::OperatorKernel {
   Plan plan_;
 };
 
+// Runs above autograd, which records the casts.
+class WidenedComposite final : public c10::OperatorKernel {
+ public:
+  explicit WidenedComposite(const c10::FunctionSchema& schema)
+      : plan_(schema, {.widens_half = true}) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) const {
+    const DtypeAdapter adapter(plan_, top(*stack, plan_.parameters.size()));
+    op.callBoxedForDispatchKey(DispatchKey::CompositeImplicitAutograd, *stack);
+    adapter.finish(top(*stack, plan_.results));
+  }
+
+ private:
+  Plan plan_;
+};
+
+void register_widened_composite(const c10::OperatorHandle& op) {
+  static auto* library =
+      new torch::Library(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
+  for (const DispatchKey key : {DispatchKey::AutogradPrivateUse1, DispatchKey::PrivateUse1}) {
+    library->impl(c10::toString(op.operator_name()).c_str(),
+                  torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(
+                                           std::make_unique<WidenedComposite>(op.schema()))));
+  }
+}
+
 void run_cpu_kernel_as_it_is(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                              Stack* stack) {
   op.redispatchBoxed(with_backend(keys, c10::BackendComponent::CPUBit), stack);
@@ -80,9 +106,10 @@ struct Route {
 };
 
 void register_operator(Route& route, const c10::OperatorHandle& op, const Rules& rules) {
-  const bool takes_composite = route.host == DispatchKey::CPU &&
-                               (rules.replaces_composite || rules.widens_half) &&
-                               op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd);
+  const bool takes_composite =
+      route.host == DispatchKey::CPU && (rules.replaces_composite || rules.widens_half) &&
+      (op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) ||
+       op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional));
   if (!(takes_composite || op.hasKernelForDispatchKey(route.host)) ||
       op.hasKernelForDispatchKey(route.device))
     return;
@@ -114,6 +141,9 @@ void register_bridge() {
     const auto op = name.name.starts_with(kAten) ? dispatcher.findSchema(name) : std::nullopt;
     if (!op) continue;
     const Rules rules = rules_for(std::string_view(name.name).substr(kAten.size()));
+    if (rules.widens_composite &&
+        op->hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd))
+      register_widened_composite(*op);
     for (Route& route : *routes) register_operator(route, *op, rules);
   }
 }

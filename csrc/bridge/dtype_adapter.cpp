@@ -24,14 +24,15 @@ DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
   bool mixed = false;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Parameter& parameter = plan.parameters[i];
-    if (!arguments[i].isTensor() || parameter.is_out) continue;
+    if (!arguments[i].isTensor() || parameter.role == Role::out) continue;
     const at::Tensor& tensor = arguments[i].toTensor();
     if (const auto dtype = real_dtype(tensor)) {
       if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) continue;
       mixed |= first && dtype != first;
       first = first.value_or(*dtype);
+      if (parameter.role == Role::weight) weight_dtype_ = dtype;
       if (dtype == at::kDouble) compute_dtype_ = at::kDouble;
-    } else if (plan.rules.takes_int32 && parameter.holds_index && tensor.defined() &&
+    } else if (plan.rules.takes_int32 && parameter.role == Role::index && tensor.defined() &&
                tensor.scalar_type() == at::kInt) {
       arguments[i] = tensor.to(at::kLong);
     }
@@ -42,6 +43,12 @@ DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
 
   result_dtype_ = *first;
   for (size_t i = 0; i < arguments.size(); ++i) {
+    if (plan.parameters[i].role == Role::dtype && !arguments[i].isNone()) {
+      // The caller chose the result's dtype; only a half-precision one needs rounding.
+      const at::ScalarType chosen = arguments[i].toScalarType();
+      result_dtype_ = is_half(chosen) ? chosen : compute_dtype_;
+      if (is_half(chosen)) arguments[i] = compute_dtype_;
+    }
     map_tensors(arguments[i],
                 [&](at::Tensor tensor) { return widen(std::move(tensor), plan.parameters[i]); });
   }
@@ -69,13 +76,14 @@ void DtypeAdapter::finish(std::span<c10::IValue> results) const {
     stand_in.original.copy_(stand_in.wide);
   }
   for (c10::IValue& value : results) {
+    const at::ScalarType dtype =
+        &value == results.data() ? result_dtype_ : weight_dtype_.value_or(result_dtype_);
     map_tensors(value, [&](at::Tensor result) {
       for (const StandIn& stand_in : written_) {
         if (stand_in.wide.is_same(result)) return stand_in.original;
       }
-      return real_dtype(result) == compute_dtype_
-                 ? result.to(with_real_dtype(result, result_dtype_))
-                 : result;
+      return real_dtype(result) == compute_dtype_ ? result.to(with_real_dtype(result, dtype))
+                                                  : result;
     });
   }
 }

@@ -1,4 +1,4 @@
-// Applies the dtype rules around one CPU kernel. It sees only CPU tensors.
+// Applies the dtype rules around one kernel.
 #pragma once
 
 #include <span>
@@ -25,6 +25,7 @@ class DtypeAdapter {
 
   at::ScalarType result_dtype_ =
       at::ScalarType::Undefined;  // real; set only if anything is widened
+  std::optional<at::ScalarType> weight_dtype_;
   at::ScalarType compute_dtype_ = at::kFloat;
   std::vector<StandIn> written_;
 };

@@ -4,6 +4,18 @@
 
 namespace softnpu::bridge {
 
+namespace {
+
+Role role_of(const c10::Argument& argument) {
+  const std::string& name = argument.name();
+  if (argument.is_out()) return Role::out;
+  if (name == "target" || name == "index" || name == "indices") return Role::index;
+  if (name == "weight") return Role::weight;
+  return name == "dtype" ? Role::dtype : Role::other;
+}
+
+}  // namespace
+
 Plan::Plan(const c10::FunctionSchema& schema, Rules rules)
     : rules(rules), results(schema.returns().size()) {
   for (const c10::Argument& argument : schema.arguments()) {
@@ -13,10 +25,8 @@ Plan::Plan(const c10::FunctionSchema& schema, Rules rules)
     const auto* optional = argument.type()->castRaw<c10::OptionalType>();
     if (optional != nullptr && optional->getElementType()->kind() == c10::TypeKind::GeneratorType)
       generator = parameters.size();
-    const std::string& name = argument.name();
-    parameters.push_back({written ? Use::write : (may_be_on_host ? Use::index : Use::read),
-                          argument.is_out(),
-                          name == "target" || name == "index" || name == "indices"});
+    parameters.push_back(
+        {written ? Use::write : (may_be_on_host ? Use::index : Use::read), role_of(argument)});
     writes |= written;
   }
 }

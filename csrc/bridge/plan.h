@@ -9,10 +9,12 @@
 
 namespace softnpu::bridge {
 
+// What the dtype rules know an argument as.
+enum class Role : uint8_t { other, index, weight, dtype, out };
+
 struct Parameter {
   Use use;
-  bool is_out;       // written without being read
-  bool holds_index;  // a class target or an index
+  Role role;
 };
 
 struct Plan {

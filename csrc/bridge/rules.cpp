@@ -7,12 +7,12 @@
 namespace softnpu::bridge {
 namespace {
 
-// A pattern matches a name with any leading and trailing underscores. A final * matches any rest.
+// A pattern matches a name, also after more underscores or before one. A final * matches any rest.
 using Patterns = std::span<const std::string_view>;
 
 constexpr auto kWidensHalf = std::to_array<std::string_view>({
     // Convolution, pooling and resampling.
-    "convolution",
+    "_convolution",
     "convolution_backward",
     "slow_conv*",
     "conv_tbc*",
@@ -104,6 +104,27 @@ constexpr auto kWidensHalf = std::to_array<std::string_view>({
     "sample_dirichlet",
     "dirichlet_grad",
     "binomial",
+    "add_relu",
+    "prod",
+    "cumprod",
+    "native_layer_norm_backward",
+    "native_batch_norm_backward",
+    "native_group_norm_backward",
+});
+
+constexpr auto kWidensComposite = std::to_array<std::string_view>({
+    "fft_*",
+    "ctc_loss",
+    "quantile",
+    "nanquantile",
+    "logdet",
+    "pinverse",
+    "linalg_pinv",
+    "linalg_cond",
+    "linalg_matrix_rank",
+    "linalg_matrix_norm",
+    "linalg_vander",
+    "nuclear_norm",
 });
 
 constexpr auto kMixesFloats = std::to_array<std::string_view>({
@@ -115,6 +136,9 @@ constexpr auto kMixesFloats = std::to_array<std::string_view>({
     "nll_loss_backward",
     "nll_loss2d_forward",
     "nll_loss2d_backward",
+    "native_layer_norm_backward",
+    "native_batch_norm_backward",
+    "native_group_norm_backward",
 });
 
 constexpr auto kTakesInt32 = std::to_array<std::string_view>({
@@ -137,12 +161,13 @@ constexpr auto kTakesInt32 = std::to_array<std::string_view>({
 
 constexpr auto kTakesHostTensors = std::to_array<std::string_view>({"nested_*", "ctc_loss*"});
 
-constexpr auto kReplacesComposite =
-    std::to_array<std::string_view>({"convolution", "convolution_backward"});
+constexpr auto kReplacesComposite = std::to_array<std::string_view>(
+    {"_convolution", "convolution_backward", "conj_physical", "mode"});
 
 constexpr auto kIsDeviceAgnostic = std::to_array<std::string_view>({
     "copy",
     "copy_sparse_to_sparse",
+    "set",
     "to_copy",
     "empty_like",
     "ones_like",
@@ -154,18 +179,20 @@ constexpr auto kIsDeviceAgnostic = std::to_array<std::string_view>({
 });
 
 bool matches(Patterns patterns, std::string_view name) {
-  return std::ranges::any_of(patterns, [&](std::string_view pattern) {
+  const auto fits = [&](std::string_view pattern) {
     return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1))
                                   : name == pattern;
-  });
+  };
+  return std::ranges::any_of(patterns, fits) ||
+         (name.starts_with('_') && matches(patterns, name.substr(1)));
 }
 
 }  // namespace
 
 Rules rules_for(std::string_view name) {
-  while (name.starts_with('_')) name.remove_prefix(1);
-  while (name.ends_with('_')) name.remove_suffix(1);
+  if (name.ends_with('_')) name.remove_suffix(1);
   return {.widens_half = matches(kWidensHalf, name),
+          .widens_composite = matches(kWidensComposite, name),
           .mixes_floats = matches(kMixesFloats, name),
           .takes_int32 = matches(kTakesInt32, name),
           .takes_host_tensors = matches(kTakesHostTensors, name),

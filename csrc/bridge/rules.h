@@ -9,13 +9,16 @@ namespace softnpu::bridge {
 struct Rules {
   // Half precision is computed in fp32 and rounded once: ATen lacks it, sums in it, or is slow.
   bool widens_half = false;
-  // Floating-point arguments may differ in dtype, as on the chip. The first gives the result's.
+  // The same for a composite that refuses half precision before it reaches any kernel.
+  bool widens_composite = false;
+  // Floating-point arguments may differ in dtype, as on the chip. The first result takes the first
+  // argument's dtype, and the others the weight's.
   bool mixes_floats = false;
   // Class targets and indices may be int32, as on the chip.
   bool takes_int32 = false;
   // Some tensor arguments describe shapes, and so live on the CPU.
   bool takes_host_tensors = false;
-  // ATen's composite kernel picks a backend by device, so the bridge takes the call as a whole.
+  // ATen's composite kernel knows only some devices, so the bridge takes the call as a whole.
   bool replaces_composite = false;
   // The CPU kernel of a sparse, nested or quantized tensor serves any device as it is.
   bool is_device_agnostic = false;

@@ -11,7 +11,7 @@ from softnpu import _C
 from torch_npu.npu.utils import CANN_VERSION
 
 
-class _CallingThreadEngine(torch._C._ImperativeEngine):  # type: ignore[misc]
+class _CallingThreadEngine(torch._C._ImperativeEngine):
     """Runs backward on the thread that asked for it, once the device is in use.
 
     A device thread would start a second OpenMP team. With more threads than cores, libgomp stops

@@ -55,7 +55,7 @@ def widened(tree, dtype):
 
 
 def outcome(function, arguments):
-    """The results, the arguments afterwards, and the gradients of a fixed weighting of the results."""
+    """The results, the arguments afterwards, and the gradients of a weighted sum."""
     torch.manual_seed(0)
     inputs = tensors_in(arguments)
     leaves = [tensor for tensor in inputs if tensor.requires_grad]
@@ -103,7 +103,7 @@ def is_as_accurate(actual, expected, exact):
 
 
 def assert_agreement(function, arguments, dtype, *, values=True):
-    """`function(*arguments)` gives the same on both devices. Returns False if the CPU refuses it."""
+    """Both devices give the same. Returns False if the CPU refuses the call."""
     try:
         expected = outcome(function, copied(arguments, "cpu"))
     except Exception:
@@ -111,6 +111,8 @@ def assert_agreement(function, arguments, dtype, *, values=True):
     actual = outcome(function, copied(arguments, "npu"))
     assert structure(actual) == structure(expected), "strides or aliases differ"
 
+    devices = {str(getattr(x, "device", x))[:3] for x in tree_leaves(arguments)}
+    asks_for_cpu = "cpu" in devices or "npu" not in devices
     for kind, found in actual.items():
         for index, (got, wanted) in enumerate(zip(found, expected[kind], strict=True)):
             if not isinstance(wanted, torch.Tensor):
@@ -118,7 +120,7 @@ def assert_agreement(function, arguments, dtype, *, values=True):
             elif not values:
                 assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
             else:
-                assert kind != "result" or got.device.type == "npu", "a result left the device"
+                assert kind != "result" or got.is_npu or asks_for_cpu, "a result left the device"
                 try:
                     torch.testing.assert_close(got.cpu(), wanted, equal_nan=True)
                 except AssertionError as error:

@@ -1,4 +1,14 @@
 """The operator and dtype pairs on which npu and the CPU are known to disagree."""
 
 # (names, dtypes, reason)
-EXCEPTIONS = []
+EXCEPTIONS = [
+    (
+        [
+            "nn.LinearCrossEntropyLoss",
+            "nn.functional.linear_cross_entropy.chunked",
+            "nn.functional.linear_cross_entropy.chunked_none",
+        ],
+        ["float16", "bfloat16"],
+        "PyTorch defaults to the 'accurate' precision policy on the CPU alone.",
+    ),
+]

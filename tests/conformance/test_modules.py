@@ -2,15 +2,13 @@
 
 import pytest
 import torch
-from agreement import assert_agreement, copied
+from agreement import assert_agreement
 from cases import pairs
 from torch.testing._internal.common_modules import module_db
 
 
 def build(info, sample):
-    constructor = sample.constructor_input
-    args, kwargs = copied((constructor.args, constructor.kwargs), "cpu")
-    return info.module_cls(*args, **kwargs)
+    return info.module_cls(*sample.constructor_input.args, **sample.constructor_input.kwargs)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from agreement import assert_agreement, copied, tensors_in
+from agreement import assert_agreement, tensors_in
 from cases import pairs
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_map
@@ -22,15 +22,13 @@ def detached(tree):
     return tree_map(lambda x: x.detach() if isinstance(x, torch.Tensor) else x, tree)
 
 
-def with_out(op, arguments):
+def with_out(op):
     """The call with empty `out` tensors, which the operator must resize and hand back."""
-    models = op(arguments[0], *arguments[1], **arguments[2])
-    if not tensors_in(models) or any(x.layout != torch.strided for x in tensors_in(models)):
-        return None
 
     def call(first, args, kwargs):
-        device = next((x.device for x in tensors_in([first, args])), kwargs.get("device"))
-        out = [torch.empty(0, dtype=x.dtype, device=device) for x in tensors_in(models)]
+        models = op(first, *args, **kwargs)
+        torch.manual_seed(0)
+        out = [torch.empty(0, dtype=x.dtype, device=x.device) for x in tensors_in(models)]
         result = op(first, *args, **kwargs, out=out[0] if torch.is_tensor(models) else tuple(out))
         return out, [x is y for x, y in zip(tensors_in(result), out, strict=False)]
 
@@ -49,8 +47,8 @@ def test_operator(op, dtype):
             continue
         compared = True
         arguments = detached(arguments)
-        if op.supports_out and (call := with_out(op, copied(arguments, "cpu"))):
-            assert_agreement(call, arguments, dtype, values=values)
+        if op.supports_out:
+            assert_agreement(with_out(op), arguments, dtype, values=values)
         if op.inplace_variant and not sample.broadcasts_input:
             assert_agreement(lambda x, a, k: op.inplace_variant(x, *a, **k), arguments, dtype)
     if not compared:

@@ -28,7 +28,7 @@ class _TensorType(type):
 
     def __call__(cls, *args: Any, device: Device = None) -> torch.Tensor:
         model = torch.empty(0, dtype=cls.dtype, device=f"npu:{_get_device_index(device)}")
-        return model.new(*args)  # type: ignore[no-any-return]
+        return model.new(*args)
 
     def __instancecheck__(cls, instance: object) -> bool:
         return isinstance(instance, torch.Tensor) and instance.type() == cls.__name__
@@ -43,7 +43,7 @@ def _tensor_type(kind: str, dtype: torch.dtype) -> type:
 def _storage_type(kind: str, dtype: torch.dtype) -> type:
     members = {"dtype": dtype, "_dtype": dtype, "__module__": "torch.npu"}
     storage_type = type(f"{kind}Storage", (torch.storage._LegacyStorage,), members)
-    torch._storage_classes.add(storage_type)  # type: ignore[arg-type]
+    torch._storage_classes.add(storage_type)
     return storage_type
 
 

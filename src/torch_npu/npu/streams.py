@@ -27,7 +27,7 @@ __all__ = [
     "stream",
 ]
 
-_DEVICE_TYPE = int(torch._C._autograd.DeviceType.PrivateUse1)
+_DEVICE_TYPE = torch._C._autograd.DeviceType.PrivateUse1.value
 
 
 class Stream(torch.Stream):
@@ -37,7 +37,7 @@ class Stream(torch.Stream):
         _lazy_init()
         if identity:
             return super().__new__(cls, **identity)
-        return super().__new__(cls, f"npu:{_get_device_index(device)}", priority=priority)  # type: ignore[call-arg]
+        return super().__new__(cls, f"npu:{_get_device_index(device)}", priority=priority)
 
     @property
     def npu_stream(self) -> int:
@@ -77,7 +77,14 @@ class Event(torch.Event):
     ) -> "Event":
         if interprocess:
             raise NotImplementedError("Events between processes need the chip's driver.")
-        return super().__new__(cls, "npu", enable_timing=enable_timing, blocking=blocking)  # type: ignore[call-arg]
+        return super().__new__(cls, "npu", enable_timing=enable_timing, blocking=blocking)
+
+    def elapsed_time(self, end_event: torch.Event) -> float:
+        """Milliseconds from this event to `end_event`."""
+        # The base class refuses a subclass as the end, so both are timed against a plain event.
+        now = torch.Event(self.device, enable_timing=True)
+        now.record(default_stream(self.device))
+        return super().elapsed_time(now) - torch.Event.elapsed_time(end_event, now)
 
 
 class ExternalEvent(Event):

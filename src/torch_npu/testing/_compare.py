@@ -115,9 +115,9 @@ class AbsoluteComparison:
     def _number_mismatch(self, x: Any, y: Any) -> str | None:
         if not (isinstance(x, Number) or isinstance(y, Number)):
             return _unequal("values", x, y)
-        if abs(x) == math.inf or abs(y) == math.inf:  # type: ignore[arg-type]
+        if abs(x) == math.inf or abs(y) == math.inf:
             return _unequal("values", x, y) if self.allow_inf else f"{x} or {y} is not finite"
-        return None if abs(x - y) <= self.prec else f"{x} and {y} differ by more than {self.prec}"  # type: ignore[operator]
+        return None if abs(x - y) <= self.prec else f"{x} and {y} differ by more than {self.prec}"
 
     def _tensor_mismatch(self, x: torch.Tensor, y: torch.Tensor) -> str | None:
         kinds = [(side.is_sparse, side.is_quantized) for side in (x, y)]

@@ -58,7 +58,7 @@ class TestCase(unittest.TestCase):
         """
         self._fail_if(RelativeComparison(prec, prec16, auto_trans_dtype).mismatch(x, y), message)
 
-    def assertEqual(  # type: ignore[override]
+    def assertEqual(
         self,
         x: Any,
         y: Any,
@@ -82,7 +82,7 @@ class TestCase(unittest.TestCase):
     ) -> None:
         self.assertEqual(x, y, 10.0**-places if places else delta, msg or "", bool(allow_inf))
 
-    def assertNotEqual(  # type: ignore[override]
+    def assertNotEqual(
         self, x: Any, y: Any, prec: float | str | None = None, message: str = ""
     ) -> None:
         prec, message = self._tolerance(prec, message)

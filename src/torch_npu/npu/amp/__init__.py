@@ -19,7 +19,7 @@ class autocast(torch.amp.autocast):
 
 
 class GradScaler(torch.amp.GradScaler):
-    """With `dynamic=False` the scale stays as it is. A step that overflows is skipped either way."""
+    """`dynamic=False` fixes the scale. A step that overflows is skipped either way."""
 
     def __init__(
         self,

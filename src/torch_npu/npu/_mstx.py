@@ -1,0 +1,63 @@
+"""Named ranges. A profiler's trace shows them, with any domain as a prefix."""
+
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+_Stream = torch.Stream | None
+_numbers = itertools.count(1)
+_open_ranges: dict[int, torch.autograd.profiler.record_function] = {}
+# By thread and domain.
+_stacks: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
+
+
+def _range(message: str, domain: str) -> torch.autograd.profiler.record_function:
+    name = message if domain == "default" else f"{domain}::{message}"
+    return torch.autograd.profiler.record_function(name)
+
+
+class mstx:
+    """All streams share the host's timeline, so `stream` changes nothing."""
+
+    @staticmethod
+    def mark(message: str, stream: _Stream = None, domain: str = "default") -> None:
+        mstx.range_end(mstx.range_start(message, stream, domain))
+
+    @staticmethod
+    def range_start(message: str, stream: _Stream = None, domain: str = "default") -> int:
+        number = next(_numbers)
+        _open_ranges[number] = _range(message, domain).__enter__()
+        return number
+
+    @staticmethod
+    def range_end(range_id: int, domain: str = "default") -> None:
+        if range_id not in _open_ranges:
+            raise ValueError(f"{range_id} is not the number of an open range")
+        _open_ranges.pop(range_id).__exit__(None, None, None)
+
+    @staticmethod
+    def range_push(message: str, stream: _Stream = None, domain: str = "default") -> int:
+        """Returns the new range's depth, from 0."""
+        stack = _stacks[threading.get_ident(), domain]
+        stack.append(mstx.range_start(message, stream, domain))
+        return len(stack) - 1
+
+    @staticmethod
+    def range_pop(domain: str = "default") -> int:
+        """Returns the ended range's depth, or -1 if none is open."""
+        stack = _stacks[threading.get_ident(), domain]
+        if not stack:
+            return -1
+        mstx.range_end(stack.pop())
+        return len(stack)
+
+    @staticmethod
+    def mstx_range(
+        message: str, stream: _Stream = None, domain: str = "default"
+    ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+        """A decorator that makes each call a range."""
+        return _range(message, domain)
