@@ -34,7 +34,7 @@ sanitize: .venv/.tools
 	    status=$$?; $(MAKE) build; exit $$status
 
 # make bench ARGS="gru lstm"
-bench: build
+bench: build .venv/.bench-tools
 	python -m benchmarks $(ARGS)
 
 lint: build .venv/.lint-tools
@@ -59,7 +59,7 @@ clean:
 	$(BIN)/pip install --quiet -r $<
 	touch $@
 
-.venv/.lint-tools: requirements-lint.txt .venv/.tools
+.venv/.%-tools: requirements-%.txt .venv/.tools
 	$(BIN)/pip install --quiet -r $<
 	touch $@
 

@@ -1,64 +1,124 @@
 import argparse
 import statistics
+from pathlib import Path
 
 import torch
 
-from benchmarks import elementwise, harness, recurrent, scaling
+from benchmarks import (
+    calls,
+    chart,
+    dense,
+    elementwise,
+    harness,
+    models,
+    onnx_peer,
+    recurrent,
+    scaling,
+)
+from benchmarks.harness import DTYPES
 from softnpu import _C
 
-GROUPS = {group.name: group for group in [*recurrent.GROUPS, *elementwise.GROUPS]}
-REPORTS = {"scaling": scaling.report}
+GROUPS = {
+    group.name: group
+    for part in (recurrent, elementwise, dense, models, calls)
+    for group in part.GROUPS
+}
+REPORTS = {"scaling": scaling.report, "onnx": onnx_peer.report}
 
 
-def run_case(case, peak):
+def print_row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def print_heading(title, *columns):
+    print(f"\n{title}\n")
+    print_row(*columns)
+    print("|---" * len(columns) + "|")
+
+
+def run_case(case, limits, patience):
     """Print the case's row, and return its speed-up in each dtype."""
     reference = harness.build_step(case, "cpu", torch.float32)
-    steps = [harness.build_step(case, "npu", dtype) for dtype in harness.DTYPES.values()]
+    steps = [harness.build_step(case, "npu", dtype) for dtype in DTYPES.values()]
     expected = reference()
-    for step, dtype in zip(steps, harness.DTYPES.values(), strict=True):
+    for step, dtype in zip(steps, DTYPES.values(), strict=True):
         harness.check_results(case.label, step(), expected, dtype)
     del expected
 
     cpu, *npu = harness.time_alternately([reference, *steps])
-    cells = [f"{cpu / seconds:.2f}x" for seconds in npu]
-    shares = " / ".join(f"{case.operations / seconds / peak:.0%}" for seconds in npu)
-    row = [case.label, f"{cpu * 1e3:.3g} ms", *cells, shares if case.operations else ""]
-    print(f"| {' | '.join(row)} |", flush=True)
-    return [cpu / seconds for seconds in npu]
-
-
-def run_group(group, peak):
-    """Print the group's table, and return its row of the summary."""
-    print(f"\n{group.title}\n\n| Case | cpu fp32 | {' | '.join(harness.DTYPES)} | Share of peak |")
-    print("|---" * 6 + "|")
-    by_dtype = list(zip(*(run_case(case, peak) for case in group.cases), strict=True))
-    means = [statistics.geometric_mean(ratios) for ratios in by_dtype]
-    met = min(means) >= group.mean_target and min(map(min, by_dtype)) >= group.floor_target
-    cells = [
-        f"{mean:.2f}x ({min(ratios):.2f}x)" for mean, ratios in zip(means, by_dtype, strict=True)
+    timed = list(zip(npu, DTYPES.values(), strict=True))
+    same_dtype = [
+        f"{harness.time_once_warm(harness.build_step(case, 'cpu', dtype)) / seconds:.1f}x"
+        if cpu < patience
+        else "-"
+        for seconds, dtype in timed[1:]
     ]
-    target = f"{group.mean_target}x ({group.floor_target}x), {'met' if met else 'MISSED'}"
-    return f"| {group.title} | {' | '.join(cells)} | {target} |"
+    shares = [limits.share(case, dtype, seconds) for seconds, dtype in timed]
+    ratios = [cpu / seconds for seconds in npu]
+    print_row(
+        case.label,
+        f"{cpu * 1e3:.3g} ms",
+        *(f"{ratio:.2f}x" for ratio in ratios),
+        " / ".join(same_dtype),
+        " / ".join(f"{share:.0%}" for share in shares if share),
+    )
+    return ratios
+
+
+def run_group(group, limits, patience):
+    """Print the group's table, and return the speed-ups by dtype."""
+    print_heading(
+        group.title, "Case", "cpu fp32", *DTYPES, "Against cpu in fp16 / bf16", "Share of limit"
+    )
+    rows = [run_case(case, limits, patience) for case in group.cases]
+    return dict(zip(DTYPES.values(), zip(*rows, strict=True), strict=True))
+
+
+def summarise(results):
+    print_heading("Geometric mean (worst case)", "Work", *DTYPES, "Target")
+    for group, by_dtype in results:
+        means = {dtype: statistics.geometric_mean(ratios) for dtype, ratios in by_dtype.items()}
+        met = all(
+            means[dtype] >= group.mean_target and min(by_dtype[dtype]) >= group.floor_target
+            for dtype in group.judged
+        )
+        cells = [f"{means[dtype]:.2f}x ({min(ratios):.2f}x)" for dtype, ratios in by_dtype.items()]
+        print_row(
+            group.title,
+            *cells,
+            f"{group.mean_target}x ({group.floor_target}x), {'met' if met else 'MISSED'}",
+        )
 
 
 def main():
     names = [*GROUPS, *REPORTS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(names)}; all by default")
-    chosen = parser.parse_args().names or names
+    parser.add_argument("--chart", type=Path, help="draw the summary in this SVG file")
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=0.03,
+        help="time the CPU in half precision, which can be 100 times slower, only for cases that take it fewer "
+        "seconds than this in fp32",
+    )
+    args = parser.parse_args()
+    chosen = args.names or names
     if unknown := set(chosen) - set(names):
         parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
 
-    peak = harness.peak_operations_per_second()
-    print(f"{_C.active_isa()}, {torch.get_num_threads()} threads, peak {peak / 1e9:.0f} GFLOP/s")
+    limits = harness.measure_limits()
+    print(f"{_C.active_isa()}, {torch.get_num_threads()} threads, {limits}")
     print("Each ratio is the time on the CPU in float32 over the time on npu in the dtype named.")
-    summary = [run_group(GROUPS[name], peak) for name in chosen if name in GROUPS]
+    groups = [GROUPS[name] for name in chosen if name in GROUPS]
+    results = [(group, run_group(group, limits, args.patience)) for group in groups]
     for name in chosen:
         if name in REPORTS:
             REPORTS[name]()
-    if summary:
-        print(f"\nGeometric mean (worst case)\n\n| Work | {' | '.join(harness.DTYPES)} | Target |")
-        print("|---" * 5 + "|", *summary, sep="\n")
+    if results:
+        summarise(results)
+        if args.chart:
+            chart.draw(results, args.chart)
 
 
 if __name__ == "__main__":

@@ -4,26 +4,18 @@ import functools
 
 import torch.nn.functional as F
 
-from benchmarks.harness import Case, Group, random_tensor, with_gradients
-
-
-def unary_case(label, function, shape):
-    def build(device, dtype):
-        operand = random_tensor(shape, device, dtype, requires_grad=True)
-        return with_gradients(lambda x: [function(x)], [operand])
-
-    return Case(label, build)
+from benchmarks.harness import Group, gradient_case
 
 
 def upsample_case(shape, scale, align_corners):
     function = functools.partial(
         F.interpolate, scale_factor=scale, mode="linear", align_corners=align_corners
     )
-    return unary_case(f"{' x '.join(map(str, shape))}, by {scale}", function, shape)
+    return gradient_case(f"{' x '.join(map(str, shape))}, by {scale}", function, [shape])
 
 
 ACTIVATIONS = [
-    unary_case(f"{function.__name__}, {count:,}", function, (count,))
+    gradient_case(f"{function.__name__}, {count:,}", function, [(count,)])
     for function in (F.hardsigmoid, F.leaky_relu)
     for count in (2**19, 1_000_003, 2**22, 9_000_001, 2**24)
 ]

@@ -22,6 +22,7 @@ class Case:
     label: str
     build: Callable[[str, torch.dtype], Step]  # from a device and a dtype; seeded by the caller
     operations: float = 0  # floating-point, for the share of peak
+    elements_read: int = 0  # from memory, for the share of bandwidth
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Group:
     cases: Sequence[Case]
     mean_target: float
     floor_target: float
+    judged: Sequence[torch.dtype] = tuple(DTYPES.values())  # the dtypes that the targets are for
 
 
 def random_tensor(shape, device, dtype, requires_grad=False):
@@ -52,6 +54,16 @@ def with_gradients(function, inputs, parameters=()):
     return step
 
 
+def gradient_case(label, function, shapes, operations=0):
+    """A function of random tensors, forward and backward."""
+
+    def build(device, dtype):
+        inputs = [random_tensor(shape, device, dtype, requires_grad=True) for shape in shapes]
+        return with_gradients(lambda *x: [function(*x)], inputs)
+
+    return Case(label, build, operations)
+
+
 def build_step(case, device, dtype):
     torch.manual_seed(0)
     return case.build(device, dtype)
@@ -65,25 +77,52 @@ def check_results(label, results, expected, dtype):
             raise AssertionError(f"{label}, {dtype}: result {index} is off by {error:.1e}")
 
 
-def time_alternately(steps, rounds=7, round_seconds=0.02):
+def seconds_per_call(step, calls, pause=0):
+    if pause:
+        time.sleep(pause)
+        step()
+    start = time.perf_counter()
+    for _ in range(calls):
+        step()
+    return (time.perf_counter() - start) / calls
+
+
+def calls_in(step, seconds):
+    return max(1, int(seconds / min(seconds_per_call(step, 1) for _ in range(2))))
+
+
+def time_alternately(steps, rounds=9, round_seconds=0.02, pause=0):
     """The median seconds of each step. They take turns, so that drift touches all alike."""
-
-    def seconds_per_call(step, calls):
-        start = time.perf_counter()
-        for _ in range(calls):
-            step()
-        return (time.perf_counter() - start) / calls
-
-    calls = [max(1, int(round_seconds / seconds_per_call(step, 2))) for step in steps]
-    samples = [list(map(seconds_per_call, steps, calls)) for _ in range(rounds)]
+    plan = [(step, calls_in(step, round_seconds), pause) for step in steps]
+    samples = [[seconds_per_call(*turn) for turn in plan] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*samples, strict=True)]
 
 
-def peak_operations_per_second():
-    """The best of many short runs of multiply-adds in registers, on all threads."""
+def time_once_warm(step):
+    """A rough time, for steps that may be very slow."""
+    first = seconds_per_call(step, 1)
+    return first if first > 0.5 else seconds_per_call(step, calls_in(step, 0.02))
 
-    def rate():
-        start = time.perf_counter()
-        return _C.probe_peak(200_000) / (time.perf_counter() - start)
 
-    return max(rate() for _ in range(1000))
+@dataclass(frozen=True)
+class Limits:
+    operations_per_second: float
+    bytes_per_second: float
+
+    def share(self, case, dtype, seconds):
+        """How near a case came to the limit that it names; 0 if it names none."""
+        computing = case.operations / self.operations_per_second
+        reading = case.elements_read * dtype.itemsize / self.bytes_per_second
+        return max(computing, reading) / seconds
+
+    def __str__(self):
+        peak, bandwidth = self.operations_per_second / 1e9, self.bytes_per_second / 1e9
+        return f"peak {peak:.0f} GFLOP/s in fp32, memory {bandwidth:.0f} GB/s"
+
+
+def measure_limits():
+    """Multiply-adds in registers, and a sum over 256 MiB. Each is the best of many runs."""
+    rounds, memory = 200_000, torch.ones(1 << 26, device="npu")
+    computing = min(seconds_per_call(lambda: _C.probe_peak(rounds), 1) for _ in range(1000))
+    reading = min(seconds_per_call(memory.sum, 1) for _ in range(30))
+    return Limits(_C.probe_peak(rounds) / computing, memory.nbytes / reading)

@@ -27,6 +27,11 @@ CELL_SHAPES = [
 ]
 
 
+def describe(steps, batch, inputs, hidden, layers, bidirectional):
+    stack = f", {layers} layers" * (layers > 1) + ", both ways" * bidirectional
+    return f"{steps} steps, batch {batch}, {inputs} to {hidden}{stack}"
+
+
 def layer_case(kind, steps, batch, inputs, hidden, layers, bidirectional):
     def build(device, dtype):
         module = kind(inputs, hidden, layers, bidirectional=bidirectional).to(device, dtype)
@@ -36,8 +41,7 @@ def layer_case(kind, steps, batch, inputs, hidden, layers, bidirectional):
     directions = 1 + bidirectional
     widths = inputs + hidden + (layers - 1) * (directions + 1) * hidden
     operations = 6 * steps * batch * directions * GATES[kind] * hidden * widths
-    stack = f", {layers} layers" * (layers > 1) + ", both ways" * bidirectional
-    return Case(f"{steps} steps, batch {batch}, {inputs} to {hidden}{stack}", build, operations)
+    return Case(describe(steps, batch, inputs, hidden, layers, bidirectional), build, operations)
 
 
 def cell_case(batch, inputs, hidden):

@@ -17,16 +17,16 @@ def random(*shape, dtype=torch.float32):
     return torch.randn(shape).to(dtype).double()
 
 
-def assert_rounded_once(actual, exact, dtype, fp32_error=1e-5):
+def assert_rounded_once(actual, exact, dtype, fp32_error=1e-5, terms=()):
     """`actual` is the float64 result `exact`, computed in fp32 and then rounded to `dtype`.
 
-    The fp32 error is relative to the largest value, since sums cancel.
+    The fp32 error is relative to the largest value there or in `terms`, since sums cancel.
     """
     assert actual.device.type == "npu"
     assert actual.dtype == dtype
     exact = exact.detach()
-    finite = exact[exact.isfinite()]
-    scale = finite.abs().max().item() if finite.numel() else 0
+    values = torch.cat([x.detach().flatten() for x in (exact, *terms)])
+    scale = values.nan_to_num(0, 0, 0).abs().max().item() if values.numel() else 0
     info = torch.finfo(dtype)
     torch.testing.assert_close(
         actual.detach().cpu().double(),
@@ -35,6 +35,24 @@ def assert_rounded_once(actual, exact, dtype, fp32_error=1e-5):
         atol=fp32_error * scale + info.smallest_normal * info.eps,
         equal_nan=True,
     )
+
+
+def assert_matches_float64(function, shapes, dtype, *, gradients=True, saves_rounded=False):
+    """`function` of random tensors, and its gradients, are rounded once.
+
+    `saves_rounded` allows for a backward pass that starts from a rounded result of the forward.
+    """
+    exact = [random(*shape, dtype=dtype).requires_grad_() for shape in shapes]
+    operands = [x.detach().to("npu", dtype).requires_grad_() for x in exact]
+    output, expected = function(*operands), function(*exact)
+    assert_rounded_once(output, expected, dtype)
+    if not gradients:
+        return
+    grad = random(*expected.shape, dtype=dtype)
+    grads = torch.autograd.grad(output, operands, grad.to(output))
+    error = 1e-5 + 2 * torch.finfo(dtype).eps * saves_rounded
+    for actual, reference in zip(grads, torch.autograd.grad(expected, exact, grad), strict=True):
+        assert_rounded_once(actual, reference, dtype, error)
 
 
 def run_python(code, *, check=True, **environment):

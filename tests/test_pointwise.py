@@ -10,6 +10,10 @@ pytestmark = pytest.mark.kernels
 ACTIVATIONS = {
     "hardsigmoid": F.hardsigmoid,
     "leaky_relu": functools.partial(F.leaky_relu, negative_slope=0.2),
+    "relu": F.relu,
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "tanh_gelu": functools.partial(F.gelu, approximate="tanh"),
 }
 LAYOUTS = {
     "one": lambda x: x[0, 0, 0],
@@ -23,6 +27,7 @@ LAYOUTS = {
     "channels_last": lambda x: x[None].contiguous(memory_format=torch.channels_last),
     "empty": lambda x: x[:0],
 }
+each_piecewise_linear = pytest.mark.parametrize("function", list(ACTIVATIONS.values())[:3])
 each_activation = pytest.mark.parametrize("function", ACTIVATIONS.values(), ids=ACTIVATIONS)
 
 
@@ -45,11 +50,11 @@ def test_values_gradients_and_strides(function, dtype, layout, expanded_grad):
         function, layout(x.to("npu", dtype)), grad.to("npu", dtype).expand(shape)
     )
     for result, reference in zip(actual, exact, strict=True):
-        assert_rounded_once(result, reference, dtype, fp32_error=2e-7)
+        assert_rounded_once(result, reference, dtype, fp32_error=5e-7, terms=[layout(x), grad])
         assert result.stride() == reference.stride()
 
 
-@each_activation
+@each_piecewise_linear
 @each_float
 @pytest.mark.parametrize("grad", [1.0, torch.inf, torch.nan])
 def test_boundaries_and_non_finite_values_follow_the_cpu(function, dtype, grad):
@@ -59,14 +64,14 @@ def test_boundaries_and_non_finite_values_follow_the_cpu(function, dtype, grad):
     torch.testing.assert_close(actual, expected, equal_nan=True, check_device=False)
 
 
-@each_activation
+@each_piecewise_linear
 @each_float
 def test_result_too_large_for_the_cache(function, dtype):
     x = random(2**23 + 5, dtype=dtype)
     assert_rounded_once(function(x.to("npu", dtype)), function(x), dtype, fp32_error=2e-7)
 
 
-@each_activation
+@each_piecewise_linear
 def test_in_place_leaves_other_elements(function):
     x = random(9, 40)
     on_npu = x.float().npu()
@@ -78,15 +83,17 @@ def test_in_place_leaves_other_elements(function):
 
 
 @each_activation
-def test_other_dtypes_behave_as_on_the_cpu(function):
+def test_float64_goes_to_the_cpu_kernel(function):
     x = random(7)
     assert torch.equal(function(x.npu()).cpu(), function(x))
-    with pytest.raises(RuntimeError, match="not implemented for 'Long'"):
-        function(x.long().npu())
 
 
 def test_bad_arguments():
     x = torch.randn(3, device="npu", requires_grad=True)
+    with pytest.raises(RuntimeError, match="not implemented for 'Long'"):
+        F.hardsigmoid(x.long())
+    with pytest.raises(RuntimeError, match="approximate"):
+        F.gelu(x, approximate="cubic")
     with pytest.raises(RuntimeError, match="negative slope"):
         F.leaky_relu_(x.clone(), -1.0).sum().backward()
     with pytest.raises(RuntimeError, match=r"size of tensor a \(4\) must match"):

@@ -4,6 +4,7 @@ Every operand lies inside a larger buffer of NaN. A stray read spoils the result
 shows in the buffer. Fresh results get their guard from `make sanitize`.
 """
 
+import functools
 import math
 import random
 
@@ -21,6 +22,7 @@ class Draw(random.Random):
     def __init__(self, seed):
         super().__init__(seed)
         self.dtype = self.choice(FLOATS)
+        self.saves_rounded = False  # the backward pass starts from a rounded result
 
     def size(self, largest):
         """Mostly small, and often beside a multiple of a vector."""
@@ -51,7 +53,7 @@ def kernel_property(function):
 
 @kernel_property
 def activation(draw):
-    function = draw.choice([F.hardsigmoid, F.leaky_relu])
+    function = draw.choice([F.hardsigmoid, F.leaky_relu, F.relu, F.silu, F.gelu])
     return function, [[draw.size(70) for _ in range(draw.randint(0, 3))]]
 
 
@@ -86,6 +88,53 @@ def recurrent_layer(draw):
     ]
 
 
+@kernel_property
+def arithmetic(draw):
+    shape = [draw.size(70) for _ in range(draw.randint(0, 3))]
+    return draw.choice([torch.add, torch.sub, torch.mul]), [shape, shape]
+
+
+@kernel_property
+def product(draw):
+    m, k, n = draw.size(150), draw.size(500), draw.size(150)
+    batch = draw.choice([[], [draw.size(4)]])
+    return torch.baddbmm if batch else torch.addmm, [[*batch, m, n], [*batch, m, k], [*batch, k, n]]
+
+
+@kernel_property
+def attention(draw):
+    draw.saves_rounded = True
+    batch, key_heads, group, causal = draw.size(3), draw.size(3), draw.size(3), draw.random() < 0.5
+    queries, keys, width, value_width = (
+        draw.size(300),
+        8 + draw.size(300),
+        draw.size(80),
+        4 + draw.size(80),
+    )
+    shapes = [
+        [key_heads * group, 1 + queries, width],
+        [key_heads, keys, width],
+        [key_heads, keys, value_width],
+    ]
+    attend = functools.partial(F.scaled_dot_product_attention, is_causal=causal, enable_gqa=True)
+    return attend, [[batch, *shape] for shape in shapes]
+
+
+@kernel_property
+def rows(draw):
+    draw.saves_rounded = True
+    width = [4 + draw.size(300)]
+    shape = [draw.size(40), draw.size(5), *width]
+    return draw.choice(
+        [
+            (lambda x, *parameters: F.layer_norm(x, width, *parameters), [shape, width, width]),
+            (lambda x, weight: F.rms_norm(x, width, weight, 1e-5), [shape, width]),
+            (lambda x: x.softmax(-1), [shape]),
+            (lambda x: x.log_softmax(-1), [shape]),
+        ]
+    )
+
+
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.parametrize("describe", PROPERTIES)
 def test_property(describe, seed):
@@ -106,7 +155,9 @@ def test_property(describe, seed):
     grad, exact_grad = operand(expected.shape)
     grads = torch.autograd.grad(result, operands, grad, materialize_grads=True)
     exact_grads = torch.autograd.grad(expected, exact, exact_grad, materialize_grads=True)
-    for actual, reference in zip([result, *grads], [expected, *exact_grads], strict=True):
-        assert_rounded_once(actual, reference, draw.dtype)
+    assert_rounded_once(result, expected, draw.dtype)
+    error = 1e-5 + 2 * torch.finfo(draw.dtype).eps * draw.saves_rounded
+    for actual, reference in zip(grads, exact_grads, strict=True):
+        assert_rounded_once(actual, reference, draw.dtype, error)
     for used, original in buffers:
         torch.testing.assert_close(used.cpu(), original, rtol=0, atol=0, equal_nan=True)

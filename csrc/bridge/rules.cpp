@@ -107,7 +107,9 @@ constexpr auto kWidensHalf = std::to_array<std::string_view>({
     "add_relu",
     "prod",
     "cumprod",
-    "native_layer_norm_backward",
+    "native_multi_head_attention",
+    "transformer_encoder_layer_fwd",
+    "addmm_activation",
     "native_batch_norm_backward",
     "native_group_norm_backward",
 });
@@ -136,7 +138,7 @@ constexpr auto kMixesFloats = std::to_array<std::string_view>({
     "nll_loss_backward",
     "nll_loss2d_forward",
     "nll_loss2d_backward",
-    "native_layer_norm_backward",
+
     "native_batch_norm_backward",
     "native_group_norm_backward",
 });

@@ -62,6 +62,12 @@ struct UnboxedBridge<Op, Result(Arguments...)> {
   }
 };
 
+// The name under which a library registers the operator.
+template <class Op>
+std::string full_name() {
+  return *Op::overload_name == '\0' ? Op::name : c10::str(Op::name, ".", Op::overload_name);
+}
+
 template <class Op>
 inline constexpr auto run_on_host = &UnboxedBridge<Op>::run;
 

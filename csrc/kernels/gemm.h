@@ -30,4 +30,19 @@ struct Gemm {
 };
 SOFTNPU_KERNEL(gemm, Gemm);
 
+// `count` products whose operands lie at even distances.
+struct BatchedGemm {
+  struct Strides {
+    int64_t a;
+    int64_t b;
+    int64_t out;
+    int64_t addend;
+  };
+
+  Gemm first;
+  int64_t count;
+  Strides strides;
+};
+SOFTNPU_KERNEL(batched_gemm, BatchedGemm);
+
 }  // namespace softnpu::kernels

@@ -50,4 +50,12 @@ Isa active_isa() {
   return isa;
 }
 
+bool has_bfloat16_instructions() {
+#ifdef __x86_64__
+  return active_isa() == Isa::avx512 && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 }  // namespace softnpu::kernels

@@ -20,6 +20,9 @@ std::vector<Isa> supported_isas();
 // The widest supported set, or the one that SOFTNPU_ISA names. Throws if that cannot run here.
 Isa active_isa();
 
+// Whether the processor multiplies bfloat16 itself, and SOFTNPU_ISA has not ruled that out.
+bool has_bfloat16_instructions();
+
 // An object and not a function, so that argument-dependent lookup never finds it from inside one
 // of the builds: there, the plain name means that build's own function.
 template <class Arguments>

@@ -23,6 +23,13 @@ void parallel_for(int64_t count, int64_t grain, c10::function_ref<void(Range)> b
   });
 }
 
+void share_tasks(int64_t count, int64_t workers, c10::function_ref<void(int64_t, int64_t)> body) {
+  std::atomic<int64_t> next{0};
+  parallel_for(std::min(count, workers), 1, [&](Range own) {
+    for (int64_t task = next++; task < count; task = next++) body(task, own.begin);
+  });
+}
+
 void Barrier::wait(int64_t parties) {
   // Past a few microseconds the partner has probably lost its core, and may need this one.
   constexpr int kSpinsBeforeYielding = 256;

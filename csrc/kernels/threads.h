@@ -35,6 +35,10 @@ int64_t threads_for(int64_t work, int64_t grain);
 // Covers [0, count) with ranges of at least `grain` items.
 void parallel_for(int64_t count, int64_t grain, c10::function_ref<void(Range)> body);
 
+// Calls body(task, worker) for each task, in order as workers become free. `worker` is below
+// `workers`, and no two threads have the same one.
+void share_tasks(int64_t count, int64_t workers, c10::function_ref<void(int64_t, int64_t)> body);
+
 // Spins, because the steps it separates can be shorter than a microsecond.
 class Barrier {
  public:

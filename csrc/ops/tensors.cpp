@@ -40,6 +40,24 @@ kernels::Matrix output_matrix(const at::Tensor& tensor) {
   return tensor.defined() ? matrix_over(tensor, tensor.mutable_data_ptr()) : kernels::Matrix{};
 }
 
+InputRows::InputRows(const at::Tensor& tensor, int64_t width) {
+  if (!tensor.defined()) return;
+  const int64_t rows = tensor.numel() / width;
+  if (tensor.is_contiguous()) {
+    matrix_ = {const_cast<void*>(tensor.const_data_ptr()), kernel_dtype(tensor.scalar_type()), rows,
+               width, width};
+  } else {
+    copy_ = tensor.reshape({rows, width});
+    matrix_ = input_matrix(copy_);
+  }
+}
+
+kernels::Matrix output_rows(const at::Tensor& tensor, int64_t width) {
+  if (!tensor.defined()) return {};
+  return {tensor.mutable_data_ptr(), kernel_dtype(tensor.scalar_type()), tensor.numel() / width,
+          width, width};
+}
+
 at::Tensor empty_on(c10::Device device, at::IntArrayRef sizes, at::ScalarType dtype,
                     std::optional<at::MemoryFormat> memory_format) {
   const runtime::DeviceScope scope(device);

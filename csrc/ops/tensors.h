@@ -23,6 +23,25 @@ constexpr kernels::Dtype kernel_dtype(at::ScalarType dtype) {
 kernels::Matrix input_matrix(const at::Tensor& tensor);
 kernels::Matrix output_matrix(const at::Tensor& tensor);
 
+// A tensor as rows of `width` elements. It holds a contiguous copy if the strides need one.
+class InputRows {
+ public:
+  InputRows(const at::Tensor& tensor, int64_t width);
+  operator kernels::Matrix() const { return matrix_; }
+
+ private:
+  at::Tensor copy_;
+  kernels::Matrix matrix_;
+};
+
+// The same for a contiguous result.
+kernels::Matrix output_rows(const at::Tensor& tensor, int64_t width);
+
+// Whether two tensors have one device, dtype and shape.
+inline bool are_alike(const at::Tensor& a, const at::Tensor& b) {
+  return a.device() == b.device() && a.scalar_type() == b.scalar_type() && a.sizes() == b.sizes();
+}
+
 // New device tensors, without a trip through the dispatcher.
 at::Tensor empty_on(c10::Device device, at::IntArrayRef sizes, at::ScalarType dtype,
                     std::optional<at::MemoryFormat> memory_format = std::nullopt);

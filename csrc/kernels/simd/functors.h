@@ -13,6 +13,68 @@ struct Functor {
   Vec second;
 };
 
+// In the sums, `first` scales the second operand. Where that operand is a number, it is `second`.
+struct Add : Functor {
+  Vec operator()(Vec a, Vec b) const { return fmadd(b, first, a); }
+};
+
+struct AddNumber : Functor {
+  Vec operator()(Vec a) const { return fmadd(second, first, a); }
+};
+
+struct Subtract : Functor {
+  Vec operator()(Vec a, Vec b) const { return fmadd(b, first.neg(), a); }
+};
+
+struct SubtractNumber : Functor {
+  Vec operator()(Vec a) const { return fmadd(second, first.neg(), a); }
+};
+
+struct Multiply : Functor {
+  Vec operator()(Vec a, Vec b) const { return a * b; }
+};
+
+struct MultiplyByNumber : Functor {
+  Vec operator()(Vec a) const { return a * second; }
+};
+
+struct Divide : Functor {
+  Vec operator()(Vec a, Vec b) const { return a / b; }
+};
+
+struct DivideByNumber : Functor {
+  Vec operator()(Vec a) const { return a / second; }
+};
+
+struct Negate : Functor {
+  Vec operator()(Vec x) const { return x.neg(); }
+};
+
+struct SquareRoot : Functor {
+  Vec operator()(Vec x) const { return x.sqrt(); }
+};
+
+struct AddProduct : Functor {
+  Vec operator()(Vec a, Vec b, Vec c) const { return fmadd(first * b, c, a); }
+};
+
+struct AddQuotient : Functor {
+  Vec operator()(Vec a, Vec b, Vec c) const { return a + first * b / c; }
+};
+
+// first: the weight of `end`. Starting from the nearer point makes both ends exact.
+struct Interpolate : Functor {
+  Vec operator()(Vec start, Vec end) const {
+    const Vec near_start = first.abs() < Vec(0.5F);
+    return fmadd(select(near_start, first, first - Vec(1.F)), end - start,
+                 select(near_start, start, end));
+  }
+};
+
+struct Relu : Functor {
+  Vec operator()(Vec x) const { return at::vec::clamp_min(x, Vec(0.F)); }
+};
+
 struct Hardsigmoid : Functor {
   Vec operator()(Vec x) const {
     return at::vec::clamp(x + Vec(3.F), Vec(0.F), Vec(6.F)) / Vec(6.F);
@@ -30,6 +92,48 @@ struct LeakyRelu : Functor {
 
 struct LeakyReluBackward : Functor {
   Vec operator()(Vec x, Vec grad) const { return select(x > Vec(0.F), grad, grad * first); }
+};
+
+struct Silu : Functor {
+  Vec operator()(Vec x) const { return x / (Vec(1.F) + exp(x.neg())); }
+};
+
+struct SiluBackward : Functor {
+  Vec operator()(Vec grad, Vec x) const {
+    const Vec gate = sigmoid(x);
+    return grad * gate * fmadd(x, Vec(1.F) - gate, Vec(1.F));
+  }
+};
+
+struct Gelu : Functor {
+  Vec operator()(Vec x) const { return x * standard_normal(x).distribution; }
+};
+
+struct GeluBackward : Functor {
+  Vec operator()(Vec grad, Vec x) const {
+    const auto [density, distribution] = standard_normal(x);
+    return grad * fmadd(x, density, distribution);
+  }
+};
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), where 2u = x * (kLinear + kCubic * x^2).
+struct TanhGelu : Functor {
+  static constexpr float kLinear = 1.5957691216F;
+  static constexpr float kCubic = kLinear * 0.044715F;
+
+  static Vec argument(Vec x) { return x * fmadd(x * x, Vec(kCubic), Vec(kLinear)); }
+  Vec operator()(Vec x) const { return x * sigmoid(argument(x)); }
+};
+
+struct TanhGeluBackward : Functor {
+  Vec operator()(Vec grad, Vec x) const {
+    // The gate and its complement, each without cancellation.
+    const Vec odds = exp(TanhGelu::argument(x).abs().neg());
+    const Vec larger = Vec(1.F) / (Vec(1.F) + odds);
+    const Vec smaller = odds * larger;
+    const Vec slope = fmadd(x * x, Vec(3 * TanhGelu::kCubic), Vec(TanhGelu::kLinear));
+    return grad * fmadd(larger * smaller * x, slope, select(x < Vec(0.F), smaller, larger));
+  }
 };
 
 }  // namespace softnpu::kernels::SOFTNPU_ISA

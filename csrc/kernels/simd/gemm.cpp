@@ -166,4 +166,22 @@ void gemm(const Gemm& requested) {
   });
 }
 
+void batched_gemm(const BatchedGemm& batch) {
+  const Gemm& first = batch.first;
+  const auto multiply = [&](int64_t i) {
+    gemm({first.a.shifted(i * batch.strides.a), first.b.shifted(i * batch.strides.b),
+          first.out.shifted(i * batch.strides.out), first.addend.shifted(i * batch.strides.addend),
+          first.alpha, first.beta});
+  };
+  // Threads take whole products while that is even, and then share each of the rest.
+  const int64_t work = std::max(first.out.rows, kFewRows) * round_up(first.out.cols, kLanes) *
+                       std::max(first.a.cols, kLanes);
+  const int64_t threads = threads_for(batch.count * work, kThreadGrain);
+  const int64_t whole = work < 2 * kThreadGrain ? batch.count : batch.count / threads * threads;
+  parallel_for(whole, whole / threads, [&](Range range) {
+    for (int64_t i = range.begin; i < range.end; ++i) multiply(i);
+  });
+  for (int64_t i = whole; i < batch.count; ++i) multiply(i);
+}
+
 }  // namespace softnpu::kernels::SOFTNPU_ISA

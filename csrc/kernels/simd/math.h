@@ -43,4 +43,21 @@ SOFTNPU_INLINE inline Vec tanh(Vec x) {
   return expm1 / (expm1 + Vec(2.F));
 }
 
+struct Normal {
+  Vec density;
+  Vec distribution;
+};
+
+// Formula 26.2.17 of Abramowitz and Stegun. The distribution's absolute error is below 2e-7.
+SOFTNPU_INLINE inline Normal standard_normal(Vec x) {
+  const Vec density = exp(x * x * Vec(-0.5F)) * Vec(0.3989422804F);
+  const Vec t = Vec(1.F) / fmadd(x.abs(), Vec(0.2316419F), Vec(1.F));
+  Vec series(1.330274429F);
+  for (const float coefficient : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) {
+    series = fmadd(series, t, Vec(coefficient));
+  }
+  const Vec tail = density * series * t;
+  return {density, select(x < Vec(0.F), tail, Vec(1.F) - tail)};
+}
+
 }  // namespace softnpu::kernels::SOFTNPU_ISA

@@ -1,6 +1,7 @@
 #include "kernels/gemm.h"
 #include "kernels/simd/recurrent_cells.h"
 #include "kernels/simd/recurrent_steps.h"
+#include "kernels/simd/row_sums.h"
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 namespace {
@@ -15,16 +16,6 @@ struct DirectionState {
   Matrix hidden_gates;  // [rows, G * H]; the same matrix, except in a GRU
   Matrix projected;     // [rows, P], `total` at every step
 };
-
-// Both are padded to whole vectors.
-void add_rows(const Matrix& from, const Matrix& to) {
-  for (int64_t row = 0; row < to.rows; ++row) {
-    const float* source = from.at(row);
-    float* target = to.at(row);
-    for (int64_t i = 0; i < to.cols; i += kLanes)
-      store_vec(target + i, load_vec(target + i) + load_vec(source + i));
-  }
-}
 
 class BackwardPass {
  public:

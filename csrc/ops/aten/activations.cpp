@@ -1,45 +1,21 @@
+#include <ATen/ops/gelu_backward_ops.h>
+#include <ATen/ops/gelu_ops.h>
 #include <ATen/ops/hardsigmoid_backward_ops.h>
 #include <ATen/ops/hardsigmoid_ops.h>
 #include <ATen/ops/leaky_relu_backward_ops.h>
 #include <ATen/ops/leaky_relu_ops.h>
+#include <ATen/ops/relu_ops.h>
+#include <ATen/ops/silu_backward_ops.h>
+#include <ATen/ops/silu_ops.h>
 #include <torch/library.h>
 
-#include "bridge/run_on_host.h"
-#include "ops/pointwise.h"
+#include "ops/pointwise_operator.h"
 
 namespace softnpu::ops {
 namespace {
 
 using bridge::run_on_host;
-using kernels::Function;
-
-at::Tensor hardsigmoid(const at::Tensor& self) {
-  if (!suits_pointwise({self})) return run_on_host<at::_ops::hardsigmoid>(self);
-  return map(Function::Hardsigmoid, {self});
-}
-
-at::Tensor& hardsigmoid_(at::Tensor& self) {
-  if (!suits_pointwise({self})) return run_on_host<at::_ops::hardsigmoid_>(self);
-  map_in_place(Function::Hardsigmoid, {self});
-  return self;
-}
-
-at::Tensor hardsigmoid_backward(const at::Tensor& grad, const at::Tensor& self) {
-  if (!suits_pointwise({grad, self}))
-    return run_on_host<at::_ops::hardsigmoid_backward>(grad, self);
-  return map(Function::HardsigmoidBackward, {grad, self});
-}
-
-at::Tensor leaky_relu(const at::Tensor& self, const at::Scalar& slope) {
-  if (!suits_pointwise({self})) return run_on_host<at::_ops::leaky_relu>(self, slope);
-  return map(Function::LeakyRelu, {self}, {slope.toFloat()});
-}
-
-at::Tensor& leaky_relu_(at::Tensor& self, const at::Scalar& slope) {
-  if (!suits_pointwise({self})) return run_on_host<at::_ops::leaky_relu_>(self, slope);
-  map_in_place(Function::LeakyRelu, {self}, {slope.toFloat()});
-  return self;
-}
+using enum kernels::Function;
 
 at::Tensor leaky_relu_backward(const at::Tensor& grad, const at::Tensor& self,
                                const at::Scalar& slope, bool self_is_result) {
@@ -47,18 +23,39 @@ at::Tensor leaky_relu_backward(const at::Tensor& grad, const at::Tensor& self,
   if (!suits_pointwise({self, grad}) || (self_is_result && slope.toDouble() < 0)) {
     return run_on_host<at::_ops::leaky_relu_backward>(grad, self, slope, self_is_result);
   }
-  return map(Function::LeakyReluBackward, {self, grad}, {slope.toFloat()});
+  return map(LeakyReluBackward, {self, grad}, {slope.toFloat()});
+}
+
+bool is_gelu_form(std::string_view approximate) {
+  return approximate == "none" || approximate == "tanh";
+}
+
+at::Tensor gelu(const at::Tensor& self, std::string_view approximate) {
+  if (!suits_pointwise({self}) || !is_gelu_form(approximate))
+    return run_on_host<at::_ops::gelu>(self, approximate);
+  return map(approximate == "tanh" ? TanhGelu : Gelu, {self});
+}
+
+at::Tensor gelu_backward(const at::Tensor& grad, const at::Tensor& self,
+                         std::string_view approximate) {
+  if (!suits_pointwise({grad, self}) || !is_gelu_form(approximate))
+    return run_on_host<at::_ops::gelu_backward>(grad, self, approximate);
+  return map(approximate == "tanh" ? TanhGeluBackward : GeluBackward, {grad, self});
 }
 
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
-  m.impl("hardsigmoid", TORCH_FN(hardsigmoid));
-  m.impl("hardsigmoid_", TORCH_FN(hardsigmoid_));
-  m.impl("hardsigmoid_backward", TORCH_FN(hardsigmoid_backward));
-  m.impl("leaky_relu", TORCH_FN(leaky_relu));
-  m.impl("leaky_relu_", TORCH_FN(leaky_relu_));
+  namespace aten = at::_ops;
+  register_pointwise<Hardsigmoid, aten::hardsigmoid, aten::hardsigmoid_>(m);
+  register_pointwise<HardsigmoidBackward, aten::hardsigmoid_backward>(m);
+  register_pointwise<LeakyRelu, aten::leaky_relu, aten::leaky_relu_>(m);
+  register_pointwise<Relu, aten::relu, aten::relu_>(m);
+  register_pointwise<Silu, aten::silu, aten::silu_>(m);
+  register_pointwise<SiluBackward, aten::silu_backward>(m);
   m.impl("leaky_relu_backward", TORCH_FN(leaky_relu_backward));
+  m.impl("gelu", TORCH_FN(gelu));
+  m.impl("gelu_backward", TORCH_FN(gelu_backward));
 }
 
 }  // namespace softnpu::ops

@@ -4,8 +4,11 @@
 #include <ATen/quantized/Quantizer.h>
 #include <torch/library.h>
 
+#include <cstring>
+
 #include "bridge/alias.h"
 #include "bridge/compound.h"
+#include "ops/tensors.h"
 #include "runtime/device.h"
 
 namespace softnpu::ops {
@@ -21,9 +24,42 @@ at::Tensor seen_from_host(const at::Tensor& tensor, bool written) {
                             bridge::host_alias(*tensor.storage().unsafeGetStorageImpl(), written));
 }
 
+// Whether the bytes of one tensor can be copied or converted to the other's in memory order.
+bool is_flat_copy(const at::Tensor& to, const at::Tensor& from) {
+  const auto is_ordinary = [](const at::Tensor& tensor) {
+    return (tensor.is_privateuseone() || tensor.is_cpu()) && !bridge::is_compound(tensor) &&
+           !tensor.is_conj() && !tensor.is_neg();
+  };
+  const bool converts = is_kernel_dtype(to.scalar_type()) && is_kernel_dtype(from.scalar_type());
+  return is_ordinary(to) && is_ordinary(from) && (converts || to.dtype() == from.dtype()) &&
+         to.sizes() == from.sizes() && to.strides() == from.strides() &&
+         to.is_non_overlapping_and_dense() && !to.is_alias_of(from);
+}
+
+void copy_flat(const at::Tensor& to, const at::Tensor& from) {
+  constexpr int64_t kThreadGrain = 1 << 15;
+  auto* target = static_cast<char*>(to.mutable_data_ptr());
+  const auto* source = static_cast<const char*>(from.const_data_ptr());
+  kernels::parallel_for(to.numel(), kThreadGrain, [&](kernels::Range range) {
+    char* target_part = target + range.begin * to.element_size();
+    const char* source_part = source + range.begin * from.element_size();
+    if (to.dtype() == from.dtype()) {
+      std::memmove(target_part, source_part, range.size() * to.element_size());
+    } else {
+      kernels::convert(
+          {{const_cast<char*>(source_part), kernel_dtype(from.scalar_type()), 1, range.size()},
+           {target_part, kernel_dtype(to.scalar_type()), 1, range.size()}});
+    }
+  });
+}
+
 at::Tensor& copy_(at::Tensor& self, const at::Tensor& source, bool /*non_blocking*/) {
   runtime::initialize();
   if (self.is_same(source)) return self;
+  if (is_flat_copy(self, source)) {
+    copy_flat(self, source);
+    return self;
+  }
   at::Tensor to = seen_from_host(self, /*written=*/true);
   // One storage must stay one, for ATen's check of partial overlap.
   const bool shared =

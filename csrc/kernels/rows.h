@@ -1,0 +1,50 @@
+// Functions of each row as a whole: normalisation and softmax. Operands have any dtypes and
+// strides.
+#pragma once
+
+#include "kernels/matrix.h"
+
+namespace softnpu::kernels {
+
+// Layer norm, or RMS norm if it does not centre.
+struct Normalization {
+  bool centres;
+  Matrix input;   // [rows, width]
+  Matrix weight;  // [1, width], optional
+  Matrix bias;    // [1, width], optional
+  Matrix out;     // [rows, width]
+  Matrix mean;    // [rows, 1], only if it centres
+  Matrix scale;   // [rows, 1]: 1 / sqrt(mean square + epsilon)
+  float epsilon;
+};
+SOFTNPU_KERNEL(normalize, Normalization);
+
+// Each gradient is optional. The mean is computed again, because a stored one may be rounded.
+struct NormalizationBackward {
+  bool centres;
+  Matrix input;
+  Matrix weight;
+  Matrix scale;
+  Matrix grad_out;
+  Matrix grad_input;
+  Matrix grad_weight;
+  Matrix grad_bias;
+};
+SOFTNPU_KERNEL(normalize_backward, NormalizationBackward);
+
+struct Softmax {
+  bool logarithm;
+  Matrix input;
+  Matrix out;
+};
+SOFTNPU_KERNEL(softmax, Softmax);
+
+struct SoftmaxBackward {
+  bool logarithm;
+  Matrix out;
+  Matrix grad_out;
+  Matrix grad_input;
+};
+SOFTNPU_KERNEL(softmax_backward, SoftmaxBackward);
+
+}  // namespace softnpu::kernels

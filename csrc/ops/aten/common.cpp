@@ -1,0 +1,49 @@
+// The commonest operators that have no kernel of ours. They cross the bridge without boxing.
+#include <ATen/ops/_local_scalar_dense_ops.h>
+#include <ATen/ops/argmax_ops.h>
+#include <ATen/ops/clamp_ops.h>
+#include <ATen/ops/cos_ops.h>
+#include <ATen/ops/eq_ops.h>
+#include <ATen/ops/exp_ops.h>
+#include <ATen/ops/fill_ops.h>
+#include <ATen/ops/gt_ops.h>
+#include <ATen/ops/index_select_ops.h>
+#include <ATen/ops/log_ops.h>
+#include <ATen/ops/lt_ops.h>
+#include <ATen/ops/max_ops.h>
+#include <ATen/ops/mean_ops.h>
+#include <ATen/ops/pow_ops.h>
+#include <ATen/ops/rsqrt_ops.h>
+#include <ATen/ops/sigmoid_ops.h>
+#include <ATen/ops/sin_ops.h>
+#include <ATen/ops/sum_ops.h>
+#include <ATen/ops/tanh_ops.h>
+#include <ATen/ops/threshold_backward_ops.h>
+#include <ATen/ops/where_ops.h>
+#include <ATen/ops/zero_ops.h>
+#include <torch/library.h>
+
+#include "bridge/run_on_host.h"
+
+namespace softnpu::ops {
+namespace {
+
+template <class... Ops>
+void register_unboxed(torch::Library& library) {
+  (library.impl(bridge::full_name<Ops>().c_str(), bridge::run_on_host<Ops>), ...);
+}
+
+}  // namespace
+
+// None of them may have a dtype rule, which only the boxed bridge applies.
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  namespace aten = at::_ops;
+  register_unboxed<aten::_local_scalar_dense, aten::fill__Scalar, aten::zero_,
+                   aten::sum_dim_IntList, aten::mean_dim, aten::argmax, aten::max, aten::exp,
+                   aten::log, aten::sin, aten::cos, aten::tanh, aten::sigmoid, aten::rsqrt,
+                   aten::pow_Tensor_Scalar, aten::clamp, aten::where_self, aten::eq_Tensor,
+                   aten::eq_Scalar, aten::gt_Scalar, aten::lt_Scalar, aten::index_select,
+                   aten::threshold_backward>(m);
+}
+
+}  // namespace softnpu::ops
