@@ -45,7 +45,7 @@ def run_case(case, limits, patience):
         harness.check_results(case.label, step(), expected, dtype)
     del expected
 
-    cpu, *npu = harness.time_alternately([reference, *steps])
+    cpu, *npu, probe = harness.time_alternately([reference, *steps, limits.probe_for(case)])
     timed = list(zip(npu, DTYPES.values(), strict=True))
     same_dtype = [
         f"{harness.time_once_warm(harness.build_step(case, 'cpu', dtype)) / seconds:.1f}x"
@@ -53,7 +53,7 @@ def run_case(case, limits, patience):
         else "-"
         for seconds, dtype in timed[1:]
     ]
-    shares = [limits.share(case, dtype, seconds) for seconds, dtype in timed]
+    shares = [limits.share(case, dtype, seconds, probe) for seconds, dtype in timed]
     ratios = [cpu / seconds for seconds in npu]
     print_row(
         case.label,
@@ -107,7 +107,7 @@ def main():
     if unknown := set(chosen) - set(names):
         parser.error(f"no benchmark is called {', '.join(sorted(unknown))}")
 
-    limits = harness.measure_limits()
+    limits = harness.Limits()
     print(f"{_C.active_isa()}, {torch.get_num_threads()} threads, {limits}")
     print("Each ratio is the time on the CPU in float32 over the time on npu in the dtype named.")
     groups = [GROUPS[name] for name in chosen if name in GROUPS]

@@ -104,25 +104,28 @@ def time_once_warm(step):
     return first if first > 0.5 else seconds_per_call(step, calls_in(step, 0.02))
 
 
-@dataclass(frozen=True)
 class Limits:
-    operations_per_second: float
-    bytes_per_second: float
+    """Probes of the machine's limits. Each takes turns with a case, under the same load."""
 
-    def share(self, case, dtype, seconds):
+    ROUNDS = 1_000_000
+
+    def __init__(self):
+        self._memory = torch.ones(1 << 26, device="npu")
+        self._operations = self._compute()
+
+    def _compute(self):
+        """Multiply-adds in registers."""
+        return _C.probe_peak(self.ROUNDS)
+
+    def probe_for(self, case):
+        return self._memory.sum if case.elements_read else self._compute
+
+    def share(self, case, dtype, seconds, probe_seconds):
         """How near a case came to the limit that it names; 0 if it names none."""
-        computing = case.operations / self.operations_per_second
-        reading = case.elements_read * dtype.itemsize / self.bytes_per_second
-        return max(computing, reading) / seconds
+        probes = case.elements_read * dtype.itemsize / self._memory.nbytes
+        return (probes + case.operations / self._operations) * probe_seconds / seconds
 
     def __str__(self):
-        peak, bandwidth = self.operations_per_second / 1e9, self.bytes_per_second / 1e9
-        return f"peak {peak:.0f} GFLOP/s in fp32, memory {bandwidth:.0f} GB/s"
-
-
-def measure_limits():
-    """Multiply-adds in registers, and a sum over 256 MiB. Each is the best of many runs."""
-    rounds, memory = 200_000, torch.ones(1 << 26, device="npu")
-    computing = min(seconds_per_call(lambda: _C.probe_peak(rounds), 1) for _ in range(1000))
-    reading = min(seconds_per_call(memory.sum, 1) for _ in range(30))
-    return Limits(_C.probe_peak(rounds) / computing, memory.nbytes / reading)
+        computing, reading = time_alternately([self._compute, self._memory.sum], rounds=30)
+        peak, bandwidth = self._operations / computing, self._memory.nbytes / reading
+        return f"peak {peak / 1e9:.0f} GFLOP/s in fp32, memory {bandwidth / 1e9:.0f} GB/s"

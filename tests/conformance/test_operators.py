@@ -39,10 +39,12 @@ def with_out(op):
 @pytest.mark.parametrize(("op", "dtype"), pairs((op.full_name, op) for op in op_db))
 def test_operator(op, dtype):
     differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
-    values = op.name not in UNINITIALISED
     compared = False
     for sample in op.sample_inputs("npu", dtype, requires_grad=differentiable):
         arguments = sample.input, sample.args, sample.kwargs
+        # The attention kernel draws its own dropout, which tests/test_attention.py checks.
+        draws = "scaled_dot_product" in op.name and sample.kwargs.get("dropout_p")
+        values = op.name not in UNINITIALISED and not draws
         if not assert_agreement(lambda x, a, k: op(x, *a, **k), arguments, dtype, values=values):
             continue
         compared = True

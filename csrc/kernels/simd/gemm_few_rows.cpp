@@ -14,6 +14,29 @@ constexpr int64_t kLongDepthBlock = 8192;
 constexpr int64_t kDotCols = 3;
 constexpr int64_t kDotRows = kTileVectors == 4 ? 8 : 4;
 
+// Fetches a matrix with dense rows into L2 in memory order, a little at a time. Memory delivers one
+// stream faster than the many that a band of rows makes.
+class Prefetcher {
+ public:
+  explicit Prefetcher(const Matrix& rows)
+      : row_(static_cast<const char*>(rows.data)),
+        row_bytes_(rows.cols * size_of(rows.dtype)),
+        stride_bytes_(rows.row_stride * size_of(rows.dtype)) {}
+
+  SOFTNPU_INLINE void fetch_line() {
+    __builtin_prefetch(row_ + offset_, 0, 2);
+    if ((offset_ += 64) < row_bytes_) return;
+    offset_ = 0;
+    row_ += stride_bytes_;
+  }
+
+ private:
+  const char* row_;
+  int64_t offset_ = 0;
+  int64_t row_bytes_;
+  int64_t stride_bytes_;
+};
+
 // sums[rows, cols] += a * b, for b with dense columns, of which there are at most kDotCols.
 template <int64_t kRows, class B>
 void dot_tile(const Matrix& a, const Matrix& b, const Matrix& sums) {
@@ -60,11 +83,12 @@ void add_dot_products(const Matrix& a, const Matrix& b, const Matrix& sums) {
 
 // sums += a * b, for b with dense rows.
 void add_row_multiples(const Matrix& a, const Matrix& b, const Matrix& sums) {
-  // Rows of b that are read side by side; the hardware prefetcher follows this many streams.
+  // Rows of b that are read side by side, for each pass over the sums.
   constexpr int64_t kBand = 16;
   const Range all_rows{0, a.rows};
   for (int64_t k = 0; k < b.rows; k += kBand) {
     const Range band{k, std::min(k + kBand, b.rows)};
+    Prefetcher next_band(b.shifted(band.end * b.row_stride));
     for (int64_t col = 0; col < b.cols; col += kTileCols) {
       const Range cols{col, std::min(col + kTileCols, b.cols)};
       Matrix panel = b.block(band, cols);
@@ -72,6 +96,8 @@ void add_row_multiples(const Matrix& a, const Matrix& b, const Matrix& sums) {
         panel =
             pack(panel, thread_scratch(Slot::gemm_b, kBand * kTileCols)).panel({0, cols.size()});
       }
+      for (int64_t line = 0; line < kBand * kTileCols * size_of(b.dtype) / 64; ++line)
+        next_band.fetch_line();
       const Matrix target = sums.block(all_rows, cols);
       multiply_panel(a.col_range(band), panel, target, target);
     }

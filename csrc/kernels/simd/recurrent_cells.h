@@ -21,6 +21,7 @@ struct CellForward {
   const float* previous_h;
   float* h;
   float* c;  // updated in place
+  bool keeps_gates;
 };
 
 struct CellBackward {
@@ -40,7 +41,9 @@ __attribute__((flatten)) void cell_forward(const CellForward row, int64_t units)
     const auto sum = [&](int gate) {
       return load_vec(row.gates[gate] + j, lanes) + load_vec(row.recurrent[gate] + j);
     };
-    const auto keep = [&](int gate, Vec value) { store_vec(row.gates[gate] + j, value, lanes); };
+    const auto keep = [&](int gate, Vec value) {
+      if (row.keeps_gates) store_vec(row.gates[gate] + j, value, lanes);
+    };
     Vec h;
     if constexpr (kCell == Cell::lstm) {
       const Vec input = sigmoid(sum(0));

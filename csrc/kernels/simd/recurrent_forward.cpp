@@ -152,9 +152,12 @@ class ForwardPass {
     const int64_t count = step.sequences.size();
     // Every panel of a lane reuses the start of the lane's columns.
     const int64_t first_col = gate_count_ * lane.units.begin;
+    const bool keeps_gates = static_cast<bool>(layer_.directions[0].trace.gates);
     const int64_t gate_stride = round_up(panel.size(), kLanes);
     for (int64_t gate = 0; gate < gate_count_; ++gate) {
       const Range cols = Range{0, panel.size()}.shifted(first_col + gate * gate_stride);
+      prefetch(state.gates.block(step.rows.shifted(-state.first_row),
+                                 units.shifted(gate * shape_.hidden)));
       const Matrix bias = state.hidden_bias.col_range(units.shifted(gate * shape_.hidden));
       weights.gates[gate].multiply(previous.row_range(step.sequences), panel.begin,
                                    bias.repeated(count),
@@ -167,7 +170,8 @@ class ForwardPass {
            {state.recurrent.at(sequence, first_col), gate_stride},
            kCell == Cell::gru ? previous.at(sequence, units.begin) : nullptr,
            next.at(sequence, units.begin),
-           kCell == Cell::lstm ? state.c.at(sequence, units.begin) : nullptr},
+           kCell == Cell::lstm ? state.c.at(sequence, units.begin) : nullptr,
+           keeps_gates},
           units.size());
     }
   }

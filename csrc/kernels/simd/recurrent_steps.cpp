@@ -9,7 +9,7 @@ Schedule::Schedule(const RecurrentShape& shape, int64_t directions)
   // Multiply-adds that pay for waking a thread.
   constexpr int64_t kThreadGrain = 1 << 17;
   // Weights for each thread that pay for a barrier at every step.
-  constexpr int64_t kTeamGrain = 1 << 15;
+  constexpr int64_t kTeamGrain = 3 << 13;
 
   const int64_t weights = shape.gate_width() * shape.state;
   const int64_t work = directions * std::max(shape.rows(), 4 * shape.steps()) * weights;

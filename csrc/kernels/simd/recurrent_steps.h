@@ -82,6 +82,14 @@ void for_each_panel(int64_t cols, int64_t step, const Body& body) {
   std::for_each(panels.rbegin(), panels.rend(), body);
 }
 
+// Starts fetching fp32 rows, to arrive during the step's product. Another core may have written
+// them.
+inline void prefetch(const Matrix& rows) {
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    for (int64_t col = 0; col < rows.cols; col += 16) __builtin_prefetch(rows.at(row, col), 0, 2);
+  }
+}
+
 // Gradients fade over a long sequence, and arithmetic on subnormal numbers can be a hundred times
 // slower. In its scope they become zero.
 class FlushSubnormals {
