@@ -37,9 +37,12 @@ def test_widened_out_is_resized_and_returned(dtype):
     assert_rounded_once(out, x.inverse(), dtype)
 
 
-def test_long_half_sum_in_an_embedding_s_gradient():
+@pytest.mark.parametrize(
+    "pick", [lambda w, i: F.embedding(i, w), lambda w, i: w[i], lambda w, i: w.index_select(0, i)]
+)
+def test_long_half_sum_over_a_repeated_index(pick):
     weight = torch.zeros(1, 1, dtype=torch.bfloat16, device="npu", requires_grad=True)
-    F.embedding(torch.zeros(1024, dtype=torch.long, device="npu"), weight).sum().backward()
+    pick(weight, torch.zeros(1024, dtype=torch.long, device="npu")).sum().backward()
     assert weight.grad.item() == 1024
 
 

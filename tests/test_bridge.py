@@ -13,6 +13,11 @@ def test_copies_between_devices_and_dtypes():
     assert x.npu().data_ptr() != x.data_ptr()
 
 
+def test_copy_of_a_tensor_without_memory():
+    zeros = torch._efficientzerotensor(3, device="npu")
+    assert torch.ones(3, device="npu").copy_(zeros).tolist() == [0, 0, 0]
+
+
 def test_views_share_memory():
     x = torch.zeros(4, 6, device="npu")
     x[1:3, ::2].t().add_(1)

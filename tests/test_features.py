@@ -92,6 +92,14 @@ def function_transforms(x):
 
 
 @feature
+def transforms_of_attention(x):
+    def loss(row):
+        return F.scaled_dot_product_attention(*[row.view(1, 1, 2, 2)] * 3).sin().sum()
+
+    return torch.vmap(torch.func.grad(loss))(x)
+
+
+@feature
 def transforms_of_recurrent_layers(x):
     gru = on(x, nn.GRU(4, 3))
     with forward_ad.dual_level():

@@ -7,6 +7,7 @@ import torch
 def test_stream_context_selects_stream_and_device():
     side = torch.npu.Stream(1, priority=-1)
     assert side != torch.npu.Stream(1)
+    assert side.priority == -1
     with torch.npu.stream(side), torch.npu.stream(None):
         assert torch.npu.current_stream() == side == torch.accelerator.current_stream()
         assert torch.npu.current_device() == 1

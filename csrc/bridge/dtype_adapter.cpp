@@ -24,6 +24,7 @@ DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
   bool mixed = false;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Parameter& parameter = plan.parameters[i];
+    if (parameter.role == Role::accumulate && !arguments[i].toBool()) return;  // it only moves data
     if (!arguments[i].isTensor() || parameter.role == Role::out) continue;
     const at::Tensor& tensor = arguments[i].toTensor();
     if (const auto dtype = real_dtype(tensor)) {

@@ -10,6 +10,7 @@ Role role_of(const c10::Argument& argument) {
   const std::string& name = argument.name();
   if (argument.is_out()) return Role::out;
   if (name == "target" || name == "index" || name == "indices") return Role::index;
+  if (name == "accumulate") return Role::accumulate;
   if (name == "weight") return Role::weight;
   return name == "dtype" ? Role::dtype : Role::other;
 }

@@ -10,7 +10,7 @@
 namespace softnpu::bridge {
 
 // What the dtype rules know an argument as.
-enum class Role : uint8_t { other, index, weight, dtype, out };
+enum class Role : uint8_t { other, index, weight, dtype, accumulate, out };
 
 struct Parameter {
   Use use;

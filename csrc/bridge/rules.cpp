@@ -78,6 +78,8 @@ constexpr auto kWidensHalf = std::to_array<std::string_view>({
     "fft_c2r",
     "fft_c2c",
     // Sums over repeated indices, and the rest.
+    "index_add",
+    "index_put_impl",
     "embedding_dense_backward",
     "embedding_bag_dense_backward",
     "histc",

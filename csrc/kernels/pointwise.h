@@ -10,8 +10,9 @@ namespace softnpu::kernels {
 #define SOFTNPU_POINTWISE_FUNCTIONS(X)                                                             \
   X(Add)                                                                                           \
   X(AddNumber)                                                                                     \
-  X(Subtract) X(SubtractNumber) X(Multiply) X(MultiplyByNumber) X(Divide) X(DivideByNumber)        \
-      X(Negate) X(SquareRoot) X(AddProduct) X(AddQuotient) X(Interpolate) X(Relu) X(Hardsigmoid)   \
+  X(Subtract)                                                                                      \
+  X(SubtractNumber) X(Multiply) X(MultiplyByNumber) X(Divide) X(DivideByNumber) X(Negate)          \
+      X(SquareRoot) X(AddProduct) X(AddQuotient) X(Interpolate) X(Relu) X(Hardsigmoid)             \
           X(HardsigmoidBackward) X(LeakyRelu) X(LeakyReluBackward) X(Silu) X(SiluBackward) X(Gelu) \
               X(GeluBackward) X(TanhGelu) X(TanhGeluBackward)
 

@@ -6,6 +6,9 @@
 
 namespace softnpu::kernels {
 
+// Each thread keeps buffers of a few rows.
+inline constexpr int64_t kLongestRow = 1 << 20;
+
 // Layer norm, or RMS norm if it does not centre.
 struct Normalization {
   bool centres;

@@ -11,4 +11,9 @@ EXCEPTIONS = [
         ["float16", "bfloat16"],
         "PyTorch defaults to the 'accurate' precision policy on the CPU alone.",
     ),
+    (
+        ["nn.Transformer"],
+        ["float32"],
+        "Sums in another order leave one gradient 6e-6 apart, relative.",
+    ),
 ]

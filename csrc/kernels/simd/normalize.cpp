@@ -76,10 +76,15 @@ void normalize_backward(const NormalizationBackward& call) {
         const Vec scale(read_statistic(call.scale, row));
         const auto normal = [&](int64_t i, auto lanes)
                                 SOFTNPU_INLINE { return (load_vec(x + i, lanes) - mean) * scale; };
-        const auto weighted = [&](int64_t i, auto lanes) SOFTNPU_INLINE {
-          return load_vec(dy + i, lanes) * load_vec(weight + i, lanes);
-        };
-        const Vec offset(call.centres ? sum_over(width, weighted) * share : 0);
+        // The weighted gradient waits in dx, rounded, so that it can cancel its mean exactly.
+        const float weighted_sum = sum_over(width, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
+          const Vec product = load_vec(dy + i, lanes) * load_vec(weight + i, lanes);
+          store_vec(dx + i, product, lanes);
+          return product;
+        });
+        const auto weighted = [&](int64_t i, auto lanes)
+                                  SOFTNPU_INLINE { return load_vec(dx + i, lanes); };
+        const Vec offset(call.centres ? weighted_sum * share : 0);
         const Vec slope(share * sum_over(width, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
                           return weighted(i, lanes) * normal(i, lanes);
                         }));

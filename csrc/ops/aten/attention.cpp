@@ -39,8 +39,7 @@ bool suits_kernel(const Tensor& query, const Tensor& key, const Tensor& value, c
          key.sym_size(3) == query.sym_size(3);
 }
 
-// ATen's composition serves the rest: float64, broadcast batches, a mask's gradient, forward-mode
-// AD.
+// ATen's composition serves the rest: float64, broadcast batches, a mask's gradient, transforms.
 int64_t choose_backend(const Tensor& query, const Tensor& key, const Tensor& value,
                        const std::optional<Tensor>& mask, double /*dropout*/, bool causal,
                        std::optional<double> /*scale*/, bool grouped) {
@@ -48,11 +47,14 @@ int64_t choose_backend(const Tensor& query, const Tensor& key, const Tensor& val
   const bool allowed = context.userEnabledOverrideableSDP() || context.userEnabledFlashSDP() ||
                        context.userEnabledMemEfficientSDP();
   const Tensor bias = mask.value_or(Tensor());
-  const auto has_tangent = [](const Tensor& tensor) {
-    return tensor.defined() && tensor._fw_grad(/*level=*/0).defined();
+  const auto is_transformed = [](const Tensor& tensor) {
+    constexpr c10::DispatchKeySet kWrappers(
+        {c10::DispatchKey::FuncTorchBatched, c10::DispatchKey::FuncTorchGradWrapper});
+    return tensor.defined() &&
+           (tensor.key_set().has_any(kWrappers) || tensor._fw_grad(/*level=*/0).defined());
   };
   const bool fused = allowed && !(bias.defined() && (bias.requires_grad() || causal)) &&
-                     std::ranges::none_of(std::array{query, key, value, bias}, has_tangent) &&
+                     std::ranges::none_of(std::array{query, key, value, bias}, is_transformed) &&
                      suits_kernel(query, key, value, bias, grouped);
   return static_cast<int64_t>(fused ? at::SDPBackend::overrideable : at::SDPBackend::math);
 }

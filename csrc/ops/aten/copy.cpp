@@ -28,7 +28,7 @@ at::Tensor seen_from_host(const at::Tensor& tensor, bool written) {
 bool is_flat_copy(const at::Tensor& to, const at::Tensor& from) {
   const auto is_ordinary = [](const at::Tensor& tensor) {
     return (tensor.is_privateuseone() || tensor.is_cpu()) && !bridge::is_compound(tensor) &&
-           !tensor.is_conj() && !tensor.is_neg();
+           !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor();
   };
   const bool converts = is_kernel_dtype(to.scalar_type()) && is_kernel_dtype(from.scalar_type());
   return is_ordinary(to) && is_ordinary(from) && (converts || to.dtype() == from.dtype()) &&

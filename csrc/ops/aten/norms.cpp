@@ -31,7 +31,7 @@ struct Rows {
 
   bool suits_kernel(std::initializer_list<Tensor> parameters) const {
     return is_kernel_dtype(input.scalar_type()) && fits() && input.numel() > 0 &&
-           std::ranges::all_of(parameters, [&](const Tensor& p) {
+           width() <= kernels::kLongestRow && std::ranges::all_of(parameters, [&](const Tensor& p) {
              return !p.defined() ||
                     (p.sizes() == shape && p.device() == input.device() &&
                      (p.scalar_type() == input.scalar_type() || p.scalar_type() == at::kFloat));

@@ -14,7 +14,8 @@ namespace {
 
 bool suits_kernel(const at::Tensor& tensor, int64_t dim) {
   return is_kernel_dtype(tensor.scalar_type()) && tensor.dim() > 0 &&
-         (dim == -1 || dim == tensor.dim() - 1) && tensor.numel() > 0;
+         (dim == -1 || dim == tensor.dim() - 1) && tensor.numel() > 0 &&
+         tensor.size(-1) <= kernels::kLongestRow;
 }
 
 template <class Op, bool kLogarithm>

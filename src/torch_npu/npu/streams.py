@@ -33,11 +33,15 @@ _DEVICE_TYPE = torch._C._autograd.DeviceType.PrivateUse1.value
 class Stream(torch.Stream):
     """A queue of work on a device. The priority has no effect."""
 
+    priority = 0
+
     def __new__(cls, device: Device = None, priority: int = 0, **identity: int) -> "Stream":
         _lazy_init()
         if identity:
             return super().__new__(cls, **identity)
-        return super().__new__(cls, f"npu:{_get_device_index(device)}", priority=priority)
+        created = super().__new__(cls, f"npu:{_get_device_index(device)}", priority=priority)
+        created.priority = priority
+        return created
 
     @property
     def npu_stream(self) -> int:
