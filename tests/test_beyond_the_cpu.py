@@ -14,6 +14,10 @@ WIDENED = {
         x[None], x[None, :, :, :2].detach() / 4, align_corners=True
     ),
     "conv": lambda x: F.conv2d(x, x[None, :, :3, :3].detach()),
+    "conv_transpose": lambda x: F.conv_transpose1d(
+        x, x[:2].detach().view(8, 4, 4), stride=2, groups=2
+    ),
+    "conv3d": lambda x: F.conv3d(x[None], x[None, None, :2, :3, :3].detach()),
     "multi_margin": lambda x: F.multi_margin_loss(x[0], x[0].detach().gt(0).sum(1) % 8),
     "prod": lambda x: x[0].prod(0, dtype=x.dtype),
     "quantile": lambda x: x.quantile(0.5, 1),

@@ -1,5 +1,9 @@
 #include "bridge/dtype_adapter.h"
 
+#include <ATen/Context.h>
+
+#include "kernels/isa.h"
+
 namespace softnpu::bridge {
 namespace {
 
@@ -42,6 +46,10 @@ DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
   if (!first || !(mixed ? plan.rules.mixes_floats : plan.rules.widens_half && is_half(*first)))
     return;
 
+  if (plan.rules.has_native_bfloat16 && first == at::kBFloat16 &&
+      kernels::has_bfloat16_instructions() && at::globalContext().userEnabledMkldnn())
+    return;
+
   result_dtype_ = *first;
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (plan.parameters[i].role == Role::dtype && !arguments[i].isNone()) {
@@ -79,7 +87,7 @@ void DtypeAdapter::finish(std::span<c10::IValue> results) const {
   for (c10::IValue& value : results) {
     const at::ScalarType dtype =
         &value == results.data() ? result_dtype_ : weight_dtype_.value_or(result_dtype_);
-    map_tensors(value, [&](at::Tensor result) {
+    map_tensors(value, [&](const at::Tensor& result) {
       for (const StandIn& stand_in : written_) {
         if (stand_in.wide.is_same(result)) return stand_in.original;
       }

@@ -39,7 +39,7 @@ void map_tensors(c10::IValue& value, const Convert& convert) {
     for (const c10::IValue& element : value.toListRef()) {
       converted.push_back(element.isTensor() ? c10::IValue(convert(element.toTensor())) : element);
     }
-    value = std::move(converted);
+    value = converted;
   }
 }
 

@@ -116,6 +116,9 @@ constexpr auto kWidensHalf = std::to_array<std::string_view>({
     "native_group_norm_backward",
 });
 
+constexpr auto kHasNativeBfloat16 =
+    std::to_array<std::string_view>({"_convolution", "convolution_backward"});
+
 constexpr auto kWidensComposite = std::to_array<std::string_view>({
     "fft_*",
     "ctc_loss",
@@ -196,6 +199,7 @@ bool matches(Patterns patterns, std::string_view name) {
 Rules rules_for(std::string_view name) {
   if (name.ends_with('_')) name.remove_suffix(1);
   return {.widens_half = matches(kWidensHalf, name),
+          .has_native_bfloat16 = matches(kHasNativeBfloat16, name),
           .widens_composite = matches(kWidensComposite, name),
           .mixes_floats = matches(kMixesFloats, name),
           .takes_int32 = matches(kTakesInt32, name),

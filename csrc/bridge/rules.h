@@ -9,7 +9,9 @@ namespace softnpu::bridge {
 struct Rules {
   // Half precision is computed in fp32 and rounded once: ATen lacks it, sums in it, or is slow.
   bool widens_half = false;
-  // The same for a composite that refuses half precision before it reaches any kernel.
+  // But bfloat16 stays as it is on a processor with instructions for it, which oneDNN then uses.
+  bool has_native_bfloat16 = false;
+  // Widening, for a composite that refuses half precision before it reaches any kernel.
   bool widens_composite = false;
   // Floating-point arguments may differ in dtype, as on the chip. The first result takes the first
   // argument's dtype, and the others the weight's.

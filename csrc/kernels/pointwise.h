@@ -7,14 +7,15 @@
 
 namespace softnpu::kernels {
 
-#define SOFTNPU_POINTWISE_FUNCTIONS(X)                                                             \
-  X(Add)                                                                                           \
-  X(AddNumber)                                                                                     \
-  X(Subtract)                                                                                      \
-  X(SubtractNumber) X(Multiply) X(MultiplyByNumber) X(Divide) X(DivideByNumber) X(Negate)          \
-      X(SquareRoot) X(AddProduct) X(AddQuotient) X(Interpolate) X(Relu) X(Hardsigmoid)             \
-          X(HardsigmoidBackward) X(LeakyRelu) X(LeakyReluBackward) X(Silu) X(SiluBackward) X(Gelu) \
-              X(GeluBackward) X(TanhGelu) X(TanhGeluBackward)
+// clang-format off
+#define SOFTNPU_POINTWISE_FUNCTIONS(X)                                    \
+  X(Add) X(AddNumber) X(Subtract) X(SubtractNumber)                       \
+  X(Multiply) X(MultiplyByNumber) X(Divide) X(DivideByNumber)             \
+  X(Negate) X(SquareRoot) X(AddProduct) X(AddQuotient) X(Interpolate)     \
+  X(Relu) X(LeakyRelu) X(LeakyReluBackward)                               \
+  X(Hardsigmoid) X(HardsigmoidBackward) X(Silu) X(SiluBackward)           \
+  X(Gelu) X(GeluBackward) X(TanhGelu) X(TanhGeluBackward)
+// clang-format on
 
 enum class Function : uint8_t {
 #define SOFTNPU_ENUMERATOR(Name) Name,

@@ -37,8 +37,8 @@ def _accept_half_input_in_recurrent_layers() -> None:
     def check_input(self: torch.nn.RNNBase, input: Tensor, batch_sizes: Tensor | None) -> None:
         weight = self._flat_weights[0]
         if (
-            input.device.type == "npu"
-            and input.dtype in (torch.float16, torch.bfloat16)
+            input.dtype in (torch.float16, torch.bfloat16)
+            and input.device.type == "npu"
             and weight is not None
             and weight.dtype == torch.float32
         ):

@@ -25,7 +25,8 @@ class Prefetcher {
 
   SOFTNPU_INLINE void fetch_line() {
     __builtin_prefetch(row_ + offset_, 0, 2);
-    if ((offset_ += 64) < row_bytes_) return;
+    offset_ += 64;
+    if (offset_ < row_bytes_) return;
     offset_ = 0;
     row_ += stride_bytes_;
   }

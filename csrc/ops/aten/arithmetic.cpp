@@ -42,21 +42,21 @@ struct Binary<Op, kOnTensors, kOnNumber, Result(Self, const Tensor&, Alpha...)> 
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
-  using namespace at::_ops;
+  namespace aten = at::_ops;
   using enum Function;
-  m.impl("add.Tensor", TORCH_FN((Binary<add_Tensor, Add, AddNumber>::run)));
-  m.impl("add_.Tensor", TORCH_FN((Binary<add__Tensor, Add, AddNumber>::run)));
-  m.impl("sub.Tensor", TORCH_FN((Binary<sub_Tensor, Subtract, SubtractNumber>::run)));
-  m.impl("sub_.Tensor", TORCH_FN((Binary<sub__Tensor, Subtract, SubtractNumber>::run)));
-  m.impl("mul.Tensor", TORCH_FN((Binary<mul_Tensor, Multiply, MultiplyByNumber>::run)));
-  m.impl("mul_.Tensor", TORCH_FN((Binary<mul__Tensor, Multiply, MultiplyByNumber>::run)));
-  m.impl("div.Tensor", TORCH_FN((Binary<div_Tensor, Divide, DivideByNumber>::run)));
-  m.impl("div_.Tensor", TORCH_FN((Binary<div__Tensor, Divide, DivideByNumber>::run)));
-  register_pointwise<Negate, neg, neg_>(m);
-  register_pointwise<SquareRoot, at::_ops::sqrt, sqrt_>(m);
-  register_pointwise<AddProduct, addcmul, addcmul_>(m);
-  register_pointwise<AddQuotient, addcdiv, addcdiv_>(m);
-  register_pointwise<Interpolate, lerp_Scalar, lerp__Scalar>(m);
+  m.impl("add.Tensor", TORCH_FN((Binary<aten::add_Tensor, Add, AddNumber>::run)));
+  m.impl("add_.Tensor", TORCH_FN((Binary<aten::add__Tensor, Add, AddNumber>::run)));
+  m.impl("sub.Tensor", TORCH_FN((Binary<aten::sub_Tensor, Subtract, SubtractNumber>::run)));
+  m.impl("sub_.Tensor", TORCH_FN((Binary<aten::sub__Tensor, Subtract, SubtractNumber>::run)));
+  m.impl("mul.Tensor", TORCH_FN((Binary<aten::mul_Tensor, Multiply, MultiplyByNumber>::run)));
+  m.impl("mul_.Tensor", TORCH_FN((Binary<aten::mul__Tensor, Multiply, MultiplyByNumber>::run)));
+  m.impl("div.Tensor", TORCH_FN((Binary<aten::div_Tensor, Divide, DivideByNumber>::run)));
+  m.impl("div_.Tensor", TORCH_FN((Binary<aten::div__Tensor, Divide, DivideByNumber>::run)));
+  register_pointwise<Negate, aten::neg, aten::neg_>(m);
+  register_pointwise<SquareRoot, aten::sqrt, aten::sqrt_>(m);
+  register_pointwise<AddProduct, aten::addcmul, aten::addcmul_>(m);
+  register_pointwise<AddQuotient, aten::addcdiv, aten::addcdiv_>(m);
+  register_pointwise<Interpolate, aten::lerp_Scalar, aten::lerp__Scalar>(m);
 }
 
 }  // namespace softnpu::ops

@@ -137,6 +137,7 @@ forward(const Tensor& query, const Tensor& key, const Tensor& value,
           {}};
 }
 
+// NOLINTBEGIN(performance-unnecessary-value-param): the dispatcher passes SymInt by value
 std::tuple<Tensor, Tensor, Tensor, Tensor> backward(
     const Tensor& grad, const Tensor& query, const Tensor& key, const Tensor& value,
     const Tensor& bias, std::array<bool, 4> wanted, const Tensor& out, const Tensor& log_sum,
@@ -165,6 +166,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> backward(
                                output_heads(grads[1]), output_heads(grads[2])});
   return {grads[0], grads[1], grads[2], {}};
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 [[maybe_unused]] const bool registered =
     (at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_backend), true);

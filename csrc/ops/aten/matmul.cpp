@@ -189,20 +189,20 @@ void register_out_dtype(torch::Library& m, const std::string& plain, const std::
 
 // linear, matmul and mv are composites of these.
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
-  using namespace at::_ops;
-  m.impl("mm", TORCH_FN((multiply<mm, 2>)));
-  m.impl("bmm", TORCH_FN((multiply<bmm, 3>)));
-  m.impl("mm.out", multiply_out<mm_out, 2>);
-  m.impl("bmm.out", multiply_out<bmm_out, 3>);
-  m.impl("addmv", multiply_add<addmv, 1>);
-  m.impl("addmm", TORCH_FN((multiply_add<addmm, 2>)));
-  m.impl("baddbmm", multiply_add<baddbmm, 3>);
-  m.impl("addmv.out", multiply_add_out<addmv_out, 1>);
-  m.impl("addmm.out", multiply_add_out<addmm_out, 2>);
-  m.impl("baddbmm.out", multiply_add_out<baddbmm_out, 3>);
-  m.impl("addmv_", multiply_add_<addmv_, 1>);
-  m.impl("addmm_", multiply_add_<addmm_, 2>);
-  m.impl("baddbmm_", multiply_add_<baddbmm_, 3>);
+  namespace aten = at::_ops;
+  m.impl("mm", TORCH_FN((multiply<aten::mm, 2>)));
+  m.impl("bmm", TORCH_FN((multiply<aten::bmm, 3>)));
+  m.impl("mm.out", multiply_out<aten::mm_out, 2>);
+  m.impl("bmm.out", multiply_out<aten::bmm_out, 3>);
+  m.impl("addmv", multiply_add<aten::addmv, 1>);
+  m.impl("addmm", TORCH_FN((multiply_add<aten::addmm, 2>)));
+  m.impl("baddbmm", multiply_add<aten::baddbmm, 3>);
+  m.impl("addmv.out", multiply_add_out<aten::addmv_out, 1>);
+  m.impl("addmm.out", multiply_add_out<aten::addmm_out, 2>);
+  m.impl("baddbmm.out", multiply_add_out<aten::baddbmm_out, 3>);
+  m.impl("addmv_", multiply_add_<aten::addmv_, 1>);
+  m.impl("addmm_", multiply_add_<aten::addmm_, 2>);
+  m.impl("baddbmm_", multiply_add_<aten::baddbmm_, 3>);
   register_out_dtype<2>(m, "mm", "addmm");
   register_out_dtype<3>(m, "bmm", "baddbmm");
 }
