@@ -99,8 +99,8 @@ def main():
         "--patience",
         type=float,
         default=0.03,
-        help="time the CPU in half precision, which can be 100 times slower, only for cases that take it fewer "
-        "seconds than this in fp32",
+        help="time the CPU in half precision, which can be 100 times slower, only for cases "
+        "that take it fewer seconds than this in fp32",
     )
     args = parser.parse_args()
     chosen = args.names or names

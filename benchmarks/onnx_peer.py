@@ -35,7 +35,7 @@ def compare(kind, steps, batch, inputs, hidden, layers, bidirectional):
         check_results(
             kind.__name__, [module(sequence)[0]], [torch.from_numpy(peer())], torch.float32
         )
-        # Each runtime's threads spin for a while after their work, and would slow the other's.
+        # Each runtime's threads spin on after their work, and would slow the other's.
         return time_alternately([peer, lambda: module(sequence)], round_seconds=0.1, pause=0.25)
 
 

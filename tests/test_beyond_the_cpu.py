@@ -56,7 +56,7 @@ def test_int32_targets_and_indices():
     for function in (F.cross_entropy, F.multi_margin_loss, lambda x, i: x.take(i).sum()):
         (grad,) = torch.autograd.grad(function(on_npu, narrow), on_npu)
         assert_rounded_once(grad, torch.autograd.grad(function(x, index), x)[0], torch.float32)
-    assert torch.equal(F.one_hot(narrow).cpu(), F.one_hot(index))
+    torch.testing.assert_close(F.one_hot(narrow).cpu(), F.one_hot(index).int())
 
 
 def test_float_weights_beside_half_input():

@@ -6,7 +6,8 @@ namespace softnpu::ops {
 namespace {
 
 at::Tensor one_hot(const at::Tensor& self, int64_t classes) {
-  return at::native::one_hot(self.scalar_type() == at::kInt ? self.to(at::kLong) : self, classes);
+  if (self.scalar_type() != at::kInt) return at::native::one_hot(self, classes);
+  return at::native::one_hot(self.to(at::kLong), classes).to(at::kInt);
 }
 
 // Decides whether `a.data = b` is allowed. Module.to() needs it to move a parameter in place, which
