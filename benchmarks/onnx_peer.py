@@ -40,9 +40,8 @@ def compare(kind, steps, batch, inputs, hidden, layers, bidirectional):
 
 
 def report():
-    print(
-        "\nInference beside ONNX Runtime\n\n| Case | ONNX Runtime | npu | Ratio |\n|---|---|---|---|"
-    )
+    print("\nInference beside ONNX Runtime\n")
+    print("| Case | ONNX Runtime | npu | Ratio |\n|---|---|---|---|")
     for kind in (nn.GRU, nn.LSTM):
         ratios = []
         for shape in SHAPES:
