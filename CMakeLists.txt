@@ -30,7 +30,7 @@ target_link_libraries(options INTERFACE torch OpenMP::OpenMP_CXX)
 target_compile_options(options INTERFACE -Wall -Wextra -Wno-psabi)
 if(SOFTNPU_SANITIZE)
   target_compile_options(options INTERFACE -fsanitize=address,undefined -fno-sanitize=vptr
-                         -fno-sanitize-recover=all -g1)
+                         -fno-sanitize-recover=all -g1 -O1)
   target_link_options(options INTERFACE -fsanitize=address,undefined)
 endif()
 

@@ -113,10 +113,9 @@ class QueryBlock {
 
   // From scores and the gradient of the weights, to weights and the gradient of K * Q^T.
   template <bool kDrops>
-  __attribute__((flatten)) void differentiate_softmax(const Head head, const Matrix weights,
-                                                      const Matrix grads, int64_t first_key,
-                                                      int64_t first_query,
-                                                      int64_t first_col) const {
+  SOFTNPU_FLATTEN void differentiate_softmax(const Head head, const Matrix weights,
+                                             const Matrix grads, int64_t first_key,
+                                             int64_t first_query, int64_t first_col) const {
     const Vec scale(forward_.scale);
     for (int64_t i = 0; i < weights.cols; i += kLanes) {
       const Vec offset = exp_offset(load_vec(maximum_ + first_col + i));

@@ -54,8 +54,7 @@ class QueryBlock {
 
  private:
   template <int64_t kVectors>
-  __attribute__((flatten)) void exponentiate(const Matrix tile, int64_t first,
-                                             const Matrix out) const {
+  SOFTNPU_FLATTEN void exponentiate(const Matrix tile, int64_t first, const Matrix out) const {
     std::array<Vec, kVectors> offset;
     std::array<Vec, kVectors> shrink;
     std::array<Vec, kVectors> sum;

@@ -40,7 +40,7 @@ void fill_rows(const Matrix from, const Matrix to) {
 
 // `from` has dense columns and `to` dense rows.
 template <class From, class To>
-__attribute__((flatten)) void copy_transposing(const Matrix from, const Matrix to) {
+SOFTNPU_FLATTEN void copy_transposing(const Matrix from, const Matrix to) {
   for (int64_t col = 0; col < to.cols; col += kLanes) {
     const int64_t cols = std::min(kLanes, to.cols - col);
     for (int64_t row = 0; row < to.rows; row += kLanes) {

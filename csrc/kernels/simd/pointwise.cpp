@@ -9,7 +9,7 @@ constexpr int64_t kArity =
 
 // Every operand has dense rows of type T.
 template <class F, class T>
-__attribute__((flatten)) void map_rows(const Pointwise& call) {
+SOFTNPU_FLATTEN void map_rows(const Pointwise& call) {
   const F function{{Vec(call.constants[0]), Vec(call.constants[1])}};
   for (int64_t row = 0; row < call.out.rows; ++row) {
     T* out = call.out.at<T>(row);

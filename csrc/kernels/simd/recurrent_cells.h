@@ -36,7 +36,7 @@ struct CellBackward {
 };
 
 template <Cell kCell>
-__attribute__((flatten)) void cell_forward(const CellForward row, int64_t units) {
+SOFTNPU_FLATTEN void cell_forward(const CellForward row, int64_t units) {
   for_each_vector(units, [&](int64_t j, auto lanes) {
     const auto sum = [&](int gate) {
       return load_vec(row.gates[gate] + j, lanes) + load_vec(row.recurrent[gate] + j);
@@ -76,7 +76,7 @@ __attribute__((flatten)) void cell_forward(const CellForward row, int64_t units)
 }
 
 template <Cell kCell>
-__attribute__((flatten)) void cell_backward(const CellBackward row, int64_t units) {
+SOFTNPU_FLATTEN void cell_backward(const CellBackward row, int64_t units) {
   const Vec one(1.F);
   const auto sigmoid_slope = [&](Vec y) { return y * (one - y); };
   const auto tanh_slope = [&](Vec y) { return one - y * y; };

@@ -11,8 +11,15 @@
 
 #include "kernels/matrix.h"
 
-// For the body of an inner loop, which must keep its vectors in registers.
+// An inner loop must keep its vectors in registers, so its parts are inlined: one part, or all that
+// a function calls. With sanitizers that would take minutes to compile.
+#ifdef __SANITIZE_ADDRESS__
+#define SOFTNPU_INLINE
+#define SOFTNPU_FLATTEN
+#else
 #define SOFTNPU_INLINE __attribute__((always_inline))
+#define SOFTNPU_FLATTEN __attribute__((flatten))
+#endif
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 
