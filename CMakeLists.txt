@@ -27,7 +27,7 @@ include(cmake/Torch.cmake)
 add_library(options INTERFACE)
 target_include_directories(options INTERFACE csrc)
 target_link_libraries(options INTERFACE torch OpenMP::OpenMP_CXX)
-target_compile_options(options INTERFACE -Wall -Wextra -Wno-psabi)
+target_compile_options(options INTERFACE -Wall -Wextra -Wno-psabi -Wno-missing-field-initializers)
 if(SOFTNPU_SANITIZE)
   target_compile_options(options INTERFACE -fsanitize=address,undefined -fno-sanitize=vptr
                          -fno-sanitize-recover=all -g1 -O1)

@@ -18,18 +18,12 @@ from torch_npu._dtypes import (
     hifloat8,
     int4,
 )
-from torch_npu._format import (
-    Format,
-    empty_with_format,
-    get_npu_format,
-    npu_format_cast,
-    npu_format_cast_,
-)
+from torch_npu._format import Format, get_npu_format
+from torch_npu._operators import find_operators
 
 __version__ = "2.13.0"
 __all__ = [
     "Format",
-    "empty_with_format",
     "float4_e1m2fn_x2",
     "float4_e2m1fn_x2",
     "float8_e4m3fn",
@@ -39,10 +33,11 @@ __all__ = [
     "hifloat8",
     "int4",
     "npu",
-    "npu_format_cast",
-    "npu_format_cast_",
     "utils",
 ]
+for _name, _operator in find_operators().items():
+    if globals().setdefault(_name, _operator) is _operator and not _name.startswith("_"):
+        __all__.append(_name)
 
 torch.utils.rename_privateuse1_backend("npu")
 torch._register_device_module("npu", npu)

@@ -28,8 +28,3 @@ Format: Any = _PrintsItsName(  # type: ignore[call-arg]
 
 def get_npu_format(tensor: torch.Tensor) -> Any:
     return Format(torch.ops.npu.get_npu_format(tensor))
-
-
-npu_format_cast = torch.ops.npu.npu_format_cast
-npu_format_cast_ = torch.ops.npu.npu_format_cast_
-empty_with_format = torch.ops.npu.empty_with_format

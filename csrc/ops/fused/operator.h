@@ -1,0 +1,63 @@
+// How one of Ascend's operators is declared: a schema, a body and perhaps a gradient.
+//
+// The body runs with its tensors on one device, which is the current one, and its errors get the
+// operator's name. It serves fake tensors too, so it takes sizes by sym_size, makes its results,
+// and returns before it touches data if `are_fake()`.
+#pragma once
+
+#include "ops/fused/arguments.h"
+
+namespace softnpu::ops {
+
+using Body = Results (*)(const Arguments&);
+using Names = std::vector<std::string_view>;
+
+// What a gradient's formula works with. It must call operators only, so that it can be traced.
+class Backward {
+ public:
+  virtual ~Backward() = default;
+
+  // The forward call's. A tensor that was not saved is None.
+  virtual const Arguments& arguments() const = 0;
+  virtual c10::IValue result(size_t index) const = 0;
+  // Of a differentiable result, or of item `item` if that is a list. Zeros if none arrived.
+  virtual Tensor grad(size_t index, size_t item = 0) const = 0;
+  // Whether any arrived, for results that are seldom used.
+  virtual bool has_grad(size_t index) const = 0;
+
+  virtual bool wants(std::string_view input) const = 0;
+  // A tensor, or a list for a list. Autograd casts it, and sums it if the input was broadcast.
+  virtual void set(std::string_view input, const c10::IValue& grad) = 0;
+};
+
+struct Gradient {
+  void (*formula)(Backward&) = nullptr;
+  Names inputs;  // those that have a gradient; the others count as constants
+  Names saved_inputs;
+  std::vector<size_t> saved_results;
+  std::vector<size_t> differentiable_results{0};
+};
+
+struct Operator {
+  const char* schema;
+  Body body;
+  // With neither of these, a backward pass through the operator raises an error.
+  Gradient gradient;
+  // The body only calls operators, which autograd and tracing follow. It cannot look at data.
+  bool composite = false;
+
+  Names host_tensors;        // may be on the CPU, as lists of lengths are
+  bool accepts_cpu = false;  // all tensors may be on the CPU
+  // Each is registered in turn. Ours alone are in "softnpu"; those of "npu" are torch_npu's names.
+  std::vector<const char*> namespaces{"npu"};
+};
+
+// Each file ends with one of these.
+struct Registration {
+  Registration(std::initializer_list<Operator> operators);
+};
+
+// Through the dispatcher, such as call("npu::npu_swiglu", {x}). Later arguments take their default.
+Results call(std::string_view name, std::vector<c10::IValue> arguments);
+
+}  // namespace softnpu::ops

@@ -1,0 +1,17 @@
+"""Finds the operators that the compiled module defines in `torch.ops.npu`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from softnpu import _C  # noqa: F401  (defines them)
+
+
+def find_operators() -> dict[str, Callable[..., Any]]:
+    names = {
+        name.removeprefix("npu::").partition(".")[0]
+        for name in torch._C._dispatch_get_all_op_names()
+        if name.startswith("npu::")
+    }
+    return {name: getattr(torch.ops.npu, name) for name in sorted(names)}
