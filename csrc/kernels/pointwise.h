@@ -14,7 +14,8 @@ namespace softnpu::kernels {
   X(Negate) X(SquareRoot) X(AddProduct) X(AddQuotient) X(Interpolate)     \
   X(Relu) X(LeakyRelu) X(LeakyReluBackward)                               \
   X(Hardsigmoid) X(HardsigmoidBackward) X(Silu) X(SiluBackward)           \
-  X(Gelu) X(GeluBackward) X(TanhGelu) X(TanhGeluBackward)
+  X(Gelu) X(GeluBackward) X(TanhGelu) X(TanhGeluBackward)           \
+  X(Swish) X(SwishBackward)
 // clang-format on
 
 enum class Function : uint8_t {
@@ -25,6 +26,9 @@ enum class Function : uint8_t {
 
 // The function's constants, such as a slope.
 using Constants = std::array<float, 2>;
+
+// With its inputs, a result of this size overflows a common L3 cache.
+inline constexpr int64_t kStreamedBytes = 12 << 20;
 
 // Runs on the calling thread. The operands have one shape, and any dtypes and strides.
 struct Pointwise {

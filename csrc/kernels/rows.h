@@ -19,6 +19,11 @@ struct Normalization {
   Matrix mean;    // [rows, 1], only if it centres
   Matrix scale;   // [rows, 1]: 1 / sqrt(mean square + epsilon)
   float epsilon;
+  // Both or neither: `input + residual` is rounded into `sum`, and that is normalised. `out` may be
+  // `input`, and `sum` may be `residual`.
+  Matrix residual;
+  Matrix sum;
+  bool on_host = false;  // temporary memory must not come from the device
 };
 SOFTNPU_KERNEL(normalize, Normalization);
 
@@ -32,6 +37,8 @@ struct NormalizationBackward {
   Matrix grad_input;
   Matrix grad_weight;
   Matrix grad_bias;
+  Matrix grad_bypass;  // optional: what reaches the input by another path, to add to `grad_input`
+  bool on_host = false;
 };
 SOFTNPU_KERNEL(normalize_backward, NormalizationBackward);
 

@@ -25,9 +25,36 @@ def gelu_backward_samples(dtype):
         yield sample | {"grad_output": torch.randn_like(sample["self"])}
 
 
-BAD_GELU = [({"approximate": "cubic"}, "approximate must be one of")]
+def fast_gelu(x):
+    return x / (1 + torch.exp(-1.702 * x))
+
+
+def fast_gelu_samples(dtype):
+    for shape in [(3, 37), (2, 5, 19), (0, 4)]:
+        yield {"self": 3 * floats(*shape, dtype=dtype)}
+
+
+def fast_gelu_backward(grad, x):
+    return torch.func.vjp(fast_gelu, x)[1](grad)[0]
+
+
+def fast_gelu_backward_samples(dtype):
+    for sample in fast_gelu_samples(dtype):
+        yield sample | {"grad": torch.randn_like(sample["self"])}
+
+
+BAD_DTYPE = [({"self": lambda sample: sample["self"].int()}, "self must have dtype")]
+BAD_GELU = [*BAD_DTYPE, ({"approximate": "cubic"}, "approximate must be one of")]
 
 OPERATORS = [
     Operator("npu_gelu", gelu_samples, gelu, gradients=["self"], bad=BAD_GELU),
     Operator("npu_gelu_backward", gelu_backward_samples, gelu_backward, bad=BAD_GELU),
+    Operator("npu_fast_gelu", fast_gelu_samples, fast_gelu, gradients=["self"], bad=BAD_DTYPE),
+    Operator("fast_gelu", fast_gelu_samples, fast_gelu, gradients=["self"], bad=BAD_DTYPE),
+    Operator(
+        "npu_fast_gelu_backward",
+        fast_gelu_backward_samples,
+        fast_gelu_backward,
+        bad=[*BAD_DTYPE, ({"grad": torch.ones(3)}, "grad must have shape")],
+    ),
 ]

@@ -94,27 +94,43 @@ struct LeakyReluBackward : Functor {
   Vec operator()(Vec x, Vec grad) const { return select(x > Vec(0.F), grad, grad * first); }
 };
 
-struct Silu : Functor {
-  Vec operator()(Vec x) const { return x / (Vec(1.F) + exp(x.neg())); }
+// An activation and its derivative, which share most of their work.
+struct Tangent {
+  Vec value;
+  Vec slope;
 };
 
-struct SiluBackward : Functor {
-  Vec operator()(Vec grad, Vec x) const {
+template <class Activation>
+struct ChainRule : Functor {
+  Vec operator()(Vec grad, Vec x) const { return grad * Activation::tangent(x).slope; }
+};
+
+struct Silu : Functor {
+  Vec operator()(Vec x) const { return x / (Vec(1.F) + exp(x.neg())); }
+  static Tangent tangent(Vec x) {
     const Vec gate = sigmoid(x);
-    return grad * gate * fmadd(x, Vec(1.F) - gate, Vec(1.F));
+    return {x * gate, gate * fmadd(x, Vec(1.F) - gate, Vec(1.F))};
   }
+};
+using SiluBackward = ChainRule<Silu>;
+
+// first: the steepness of the sigmoid.
+struct Swish : Functor {
+  Vec operator()(Vec x) const { return x / (Vec(1.F) + exp(x * first.neg())); }
+};
+
+struct SwishBackward : Functor {
+  Vec operator()(Vec grad, Vec x) const { return grad * Silu::tangent(x * first).slope; }
 };
 
 struct Gelu : Functor {
-  Vec operator()(Vec x) const { return x * standard_normal(x).distribution; }
-};
-
-struct GeluBackward : Functor {
-  Vec operator()(Vec grad, Vec x) const {
+  Vec operator()(Vec x) const { return tangent(x).value; }
+  static Tangent tangent(Vec x) {
     const auto [density, distribution] = standard_normal(x);
-    return grad * fmadd(x, density, distribution);
+    return {x * distribution, fmadd(x, density, distribution)};
   }
 };
+using GeluBackward = ChainRule<Gelu>;
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), where 2u = x * (kLinear + kCubic * x^2).
 struct TanhGelu : Functor {
@@ -123,17 +139,16 @@ struct TanhGelu : Functor {
 
   static Vec argument(Vec x) { return x * fmadd(x * x, Vec(kCubic), Vec(kLinear)); }
   Vec operator()(Vec x) const { return x * sigmoid(argument(x)); }
-};
-
-struct TanhGeluBackward : Functor {
-  Vec operator()(Vec grad, Vec x) const {
+  static Tangent tangent(Vec x) {
     // The gate and its complement, each without cancellation.
-    const Vec odds = exp(TanhGelu::argument(x).abs().neg());
+    const Vec odds = exp(argument(x).abs().neg());
     const Vec larger = Vec(1.F) / (Vec(1.F) + odds);
     const Vec smaller = odds * larger;
-    const Vec slope = fmadd(x * x, Vec(3 * TanhGelu::kCubic), Vec(TanhGelu::kLinear));
-    return grad * fmadd(larger * smaller * x, slope, select(x < Vec(0.F), smaller, larger));
+    const Vec gate = select(x < Vec(0.F), smaller, larger);
+    const Vec steepness = fmadd(x * x, Vec(3 * kCubic), Vec(kLinear));
+    return {x * gate, fmadd(larger * smaller * x, steepness, gate)};
   }
 };
+using TanhGeluBackward = ChainRule<TanhGelu>;
 
 }  // namespace softnpu::kernels::SOFTNPU_ISA
