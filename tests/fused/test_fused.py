@@ -141,13 +141,16 @@ def first_sample(op, changes=()):
 
 @each(OPERATORS)
 def test_opcheck(op):
-    first, *others = samples_of(op, op.dtypes[0])
-    torch.library.opcheck(overload_of(op), *split(op, on_device(first, op.gradients)))
-    # Compiling takes a second, so the other samples only have their shapes and aliasing checked.
-    for sample in others:
-        checks = ("test_schema", "test_autograd_registration", "test_faketensor")
-        call = split(op, on_device(sample, op.gradients))
-        torch.library.opcheck(overload_of(op), *call, test_utils=checks)
+    def check(arguments, *names):
+        torch.library.opcheck(overload_of(op), *split(op, arguments), test_utils=names)
+
+    samples = samples_of(op, op.dtypes[0])
+    for sample in samples:
+        check(on_device(sample, op.gradients), "test_schema", "test_faketensor")
+    # Tracing takes a second, so it gets one sample.
+    check(on_device(samples[0], op.gradients), "test_aot_dispatch_dynamic")
+    # PyTorch refuses this check for any device that it does not ship. It reads only the registry.
+    check(on_device(samples[0], op.gradients, torch.clone), "test_autograd_registration")
 
 
 def split(op, arguments):
