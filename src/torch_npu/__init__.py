@@ -8,7 +8,7 @@ from softnpu._environment import check_environment
 
 check_environment()
 
-from torch_npu import _patches, _sharing, npu, utils
+from torch_npu import _patches, _sharing, npu, optim, utils
 from torch_npu._dtypes import DTYPE_NUMBERS
 from torch_npu._format import Format, get_npu_format
 from torch_npu._operators import find_operators
@@ -18,6 +18,7 @@ __all__ = [
     "Format",
     "get_npu_format",
     "npu",
+    "optim",
     "utils",
 ]
 # Not in __all__, where `bool` would hide the built-in.
