@@ -104,6 +104,17 @@ Tensor round_to(const Tensor& values, at::ScalarType dtype) {
   return dtype == kInt4 ? pack_int4(rounded) : rounded.to(dtype).contiguous();
 }
 
+Tensor along_axis(std::string_view name, const Tensor& parameter, const Tensor& x, int64_t axis) {
+  if (!parameter.defined()) return {};
+  if (parameter.sym_numel() == 1) return parameter.reshape({});
+  axis = c10::maybe_wrap_dim(expect_between("axis", axis, -x.dim(), x.dim() - 1), x.dim());
+  TORCH_CHECK(parameter.sym_numel() == x.sym_size(axis), name, " must have 1 or ", x.sym_size(axis),
+              " elements, but has shape ", parameter.sym_sizes());
+  std::vector<c10::SymInt> shape(x.dim(), 1);
+  shape[axis] = x.sym_size(axis);
+  return parameter.reshape_symint(shape);
+}
+
 Tensor quantize(const Tensor& x, Scaling scaling, const Tensor& scale, const Tensor& offset,
                 at::ScalarType dtype) {
   const Tensor wide = x.to(at::kFloat);

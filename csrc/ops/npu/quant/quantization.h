@@ -23,6 +23,9 @@ Tensor unpack_int4(const Tensor& words);
 // Rounds half to even and saturates; NaN becomes 0. The result is contiguous, and packed if int4.
 Tensor round_to(const Tensor& values, at::ScalarType dtype);
 
+// One value, or one for each position along x's `axis`, shaped to broadcast. It may be undefined.
+Tensor along_axis(std::string_view name, const Tensor& parameter, const Tensor& x, int64_t axis);
+
 enum class Scaling : uint8_t { multiply, divide };
 
 // round_to(x * scale + offset) or round_to(x / scale + offset), in fp32. Both broadcast, and the
