@@ -1,3 +1,5 @@
+from itertools import chain
+
 import torch
 from quant_formulas import per_token, saturated
 from support import FLOATS
@@ -42,10 +44,10 @@ def init_routing_v2(x, expert_idx, expert_num, quant_mode=-1, scale=None, offset
         waiting = [(queue + [None] * shape[1])[: shape[1]] for queue in waiting]
     else:
         shape = (min(options.get("active_num") or total, total),)
-    slots = sum(waiting, [])
+    slots = [*chain(*waiting)]
     indices = [slots.index(slot) if slot in slots else -1 for slot in range(total)]
     if options.get("row_idx_type"):
-        indices = slots + sum(queues(expert_idx, range(active.stop, expert_num + 1)), [])
+        indices = [*chain(slots, *queues(expert_idx, range(active.stop, expert_num + 1)))]
         indices += [slot for slot in range(total) if slot not in indices]
 
     def fitted(values):
