@@ -27,9 +27,6 @@ enum class Function : uint8_t {
 // The function's constants, such as a slope.
 using Constants = std::array<float, 2>;
 
-// With its inputs, a result of this size overflows a common L3 cache.
-inline constexpr int64_t kStreamedBytes = 12 << 20;
-
 // Runs on the calling thread. The operands have one shape, and any dtypes and strides.
 struct Pointwise {
   Function function;

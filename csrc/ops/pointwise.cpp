@@ -3,7 +3,6 @@
 #include <ATen/TensorIterator.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "ops/tensors.h"
 
@@ -15,6 +14,8 @@ using kernels::Pointwise;
 using kernels::Range;
 
 constexpr int64_t kThreadGrain = 1 << 14;
+// With its inputs, a result of this size overflows a common L3 cache.
+constexpr size_t kStreamedBytes = 12 << 20;
 
 // Whether each operand is one run of memory, in the same order.
 bool are_flat(Operands operands) {
@@ -36,8 +37,7 @@ Pointwise flat_call(kernels::Function function, kernels::Constants constants, co
   std::ranges::transform(inputs, call.inputs.begin(), [&](const at::Tensor& input) {
     return Matrix{const_cast<void*>(input.const_data_ptr()), call.out.dtype, 1, call.out.cols};
   });
-  call.streams = std::cmp_greater_equal(out.nbytes(), kernels::kStreamedBytes) &&
-                 call.out.data != call.inputs[0].data;
+  call.streams = out.nbytes() >= kStreamedBytes && call.out.data != call.inputs[0].data;
   return call;
 }
 

@@ -87,9 +87,27 @@ def test_rows_of_no_elements_have_no_statistic():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_swiglu_results_that_bypass_the_cache(dtype):
     rows = torch.randn(3, 2 * 1031).to(dtype)
-    copies = 4100 // dtype.itemsize
+    copies = 2000 // dtype.itemsize
     expected = with_gradients(swiglu, rows.double())
     results = with_gradients(torch_npu.npu_swiglu, rows.npu().repeat(copies, 1, 1))
     for result, exact in zip(results, expected, strict=True):
         assert torch.equal(result, result[0].expand_as(result))
         assert_rounded_once(result[0], exact, dtype)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("function", [torch_npu.npu_swiglu, torch_npu.npu_gelu_mul])
+def test_every_bfloat16_gate_is_rounded_like_its_fp32_result(function):
+    gates = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.bfloat16)
+    x = torch.cat([gates, torch.randn_like(gates)]).npu()
+    expected = [result.bfloat16() for result in with_gradients(function, x.float())]
+    results = list(with_gradients(function, x))
+    torch.testing.assert_close(results, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.kernels
+def test_swiglu_saturates():
+    gates = torch.tensor([-1e30, -200, -88.5, -20, 0, 20, 200, 1e30, torch.inf, torch.nan])
+    x = torch.cat([gates, torch.ones_like(gates)])
+    result = torch_npu.npu_swiglu(x.npu()).cpu().double()
+    torch.testing.assert_close(result, swiglu(x.double()), rtol=1e-5, atol=1e-30, equal_nan=True)

@@ -94,6 +94,23 @@ struct LeakyReluBackward : Functor {
   Vec operator()(Vec x, Vec grad) const { return select(x > Vec(0.F), grad, grad * first); }
 };
 
+// e^-x, for a sigmoid. AVX-512 halves its cost, for a relative error of about (1 + |x|) * 1e-7:
+// that grows only where the sigmoid is all but 0 or 1.
+SOFTNPU_INLINE inline Vec odds_against(Vec x) {
+#ifdef CPU_CAPABILITY_AVX512
+  const Vec exponent = x * Vec(-1.44269504F);
+  const Vec fraction = _mm512_reduce_ps(exponent, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+  // The minimax polynomial for 2^fraction on [0, 1].
+  Vec power(0.00186713098F);
+  for (const float coefficient : {0.00901702791F, 0.0557999164F, 0.240164444F, 0.693151295F, 1.F}) {
+    power = fmadd(power, fraction, Vec(coefficient));
+  }
+  return _mm512_scalef_ps(power, exponent);
+#else
+  return exp(x.neg());
+#endif
+}
+
 // An activation and its derivative, which share most of their work.
 struct Tangent {
   Vec value;
@@ -106,9 +123,9 @@ struct ChainRule : Functor {
 };
 
 struct Silu : Functor {
-  Vec operator()(Vec x) const { return x / (Vec(1.F) + exp(x.neg())); }
+  Vec operator()(Vec x) const { return x / (Vec(1.F) + odds_against(x)); }
   static Tangent tangent(Vec x) {
-    const Vec gate = sigmoid(x);
+    const Vec gate = Vec(1.F) / (Vec(1.F) + odds_against(x));
     return {x * gate, gate * fmadd(x, Vec(1.F) - gate, Vec(1.F))};
   }
 };
@@ -116,7 +133,7 @@ using SiluBackward = ChainRule<Silu>;
 
 // first: the steepness of the sigmoid.
 struct Swish : Functor {
-  Vec operator()(Vec x) const { return x / (Vec(1.F) + exp(x * first.neg())); }
+  Vec operator()(Vec x) const { return x / (Vec(1.F) + odds_against(x * first)); }
 };
 
 struct SwishBackward : Functor {
@@ -138,10 +155,10 @@ struct TanhGelu : Functor {
   static constexpr float kCubic = kLinear * 0.044715F;
 
   static Vec argument(Vec x) { return x * fmadd(x * x, Vec(kCubic), Vec(kLinear)); }
-  Vec operator()(Vec x) const { return x * sigmoid(argument(x)); }
+  Vec operator()(Vec x) const { return x / (Vec(1.F) + odds_against(argument(x))); }
   static Tangent tangent(Vec x) {
     // The gate and its complement, each without cancellation.
-    const Vec odds = exp(argument(x).abs().neg());
+    const Vec odds = odds_against(argument(x).abs());
     const Vec larger = Vec(1.F) / (Vec(1.F) + odds);
     const Vec smaller = odds * larger;
     const Vec gate = select(x < Vec(0.F), smaller, larger);
