@@ -6,6 +6,7 @@
 
 #include "bridge/boxed.h"
 #include "kernels/probe.h"
+#include "ops/fused/operator.h"
 #include "runtime/allocator.h"
 #include "runtime/block_cache.h"
 #include "runtime/device.h"
@@ -77,6 +78,7 @@ void bind_memory(py::module_& module) {
 }
 
 void bind_kernels(py::module_& module) {
+  module.def("operators_with_host_tensors", ops::operators_with_host_tensors);
   module.def("active_isa", [] { return isa_name(kernels::active_isa()); });
   module.def("supported_isas", [] {
     std::vector<std::string_view> names;

@@ -11,7 +11,7 @@ check_environment()
 from torch_npu import _patches, _sharing, npu, optim, utils
 from torch_npu._dtypes import DTYPE_NUMBERS
 from torch_npu._format import Format, get_npu_format
-from torch_npu._operators import find_operators
+from torch_npu._operators import allow_fake_host_tensors, find_operators
 
 __version__ = "2.13.0"
 __all__ = [
@@ -37,5 +37,6 @@ sys.modules.update(
     }
 )
 torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+allow_fake_host_tensors()
 _sharing.register()
 _patches.apply()

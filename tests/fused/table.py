@@ -32,7 +32,7 @@ class Host:
 @dataclass(frozen=True)
 class Operator:
     name: str  # with its overload, if that is not the default
-    # From a dtype to dictionaries of arguments, with CPU tensors in the dtypes that the device gets.
+    # From a dtype to dictionaries of arguments. Tensors are on the CPU, in their final dtypes.
     samples: Callable[[torch.dtype], Iterable[dict]]
     # Gets a sample with its floats in float64; `self` comes as `x`. It changes the arguments that
     # the operator changes, and returns the results. A result of None is not compared.

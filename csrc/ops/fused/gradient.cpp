@@ -161,11 +161,10 @@ class AutogradKernel final : public c10::OperatorKernel {
       const std::optional<int> index = schema.argumentIndexWithName(name);
       edges[name] = index ? append_tensors(values[*index], inputs) : Range{};
     }
-    TORCH_CHECK_NOT_IMPLEMENTED(std::ranges::none_of(inputs,
-                                                     [](const Tensor& input) {
-                                                       return input._fw_grad(/*level=*/0).defined();
-                                                     }),
-                                schema.name(), " does not support forward-mode AD");
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        std::ranges::none_of(
+            inputs, [](const Tensor& input) { return input._fw_grad(/*level=*/0).defined(); }),
+        schema.name(), " does not support forward-mode AD");
     if (!torch::autograd::compute_requires_grad(inputs)) return {};
 
     auto node = c10::make_intrusive<FusedNode>(schema, gradient_.formula);
@@ -182,30 +181,11 @@ class AutogradKernel final : public c10::OperatorKernel {
   Gradient gradient_;
 };
 
-void count_versions(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
-                    torch::jit::Stack* stack) {
-  const auto& declared = op.schema().arguments();
-  variable_list written;
-  for (size_t i = 0; i < declared.size(); ++i) {
-    if (declared[i].alias_info() != nullptr && declared[i].alias_info()->isWrite())
-      append_tensors(torch::jit::peek(*stack, i, declared.size()), written);
-  }
-  {
-    const at::AutoDispatchBelowADInplaceOrView below;
-    op.redispatchBoxed(keys & c10::after_ADInplaceOrView_keyset, stack);
-  }
-  for (const Tensor& tensor : written) tensor.unsafeGetTensorImpl()->bump_version();
-}
-
 }  // namespace
 
 torch::CppFunction autograd_kernel(Gradient gradient) {
   return torch::CppFunction::makeFromBoxedFunctor(
       std::make_unique<AutogradKernel>(std::move(gradient)));
-}
-
-torch::CppFunction version_counting_kernel() {
-  return torch::CppFunction::makeFromBoxedFunction<count_versions>();
 }
 
 }  // namespace softnpu::ops

@@ -7,11 +7,23 @@
 #include <deque>
 
 #include "bridge/host_call.h"
+#include "ops/fused/checks.h"
 #include "ops/fused/gradient.h"
 #include "runtime/device.h"
 
 namespace softnpu::ops {
 namespace {
+
+// Tells autograd which arguments were written, so that it notices if it had saved one.
+void count_versions(const c10::FunctionSchema& schema, std::span<const c10::IValue> values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    const c10::AliasInfo* alias = schema.arguments()[i].alias_info();
+    if (alias == nullptr || !alias->isWrite()) continue;
+    for_each_tensor(values[i], [](const Tensor& tensor) {
+      if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+    });
+  }
+}
 
 class BodyKernel final : public c10::OperatorKernel {
  public:
@@ -34,6 +46,7 @@ class BodyKernel final : public c10::OperatorKernel {
       throw;
     }
     TORCH_INTERNAL_ASSERT(results.size() == schema.returns().size(), schema.name());
+    if (!definition_.composite) count_versions(schema, values);
     torch::jit::drop(*stack, values.size());
     std::ranges::move(results, std::back_inserter(*stack));
   }
@@ -62,42 +75,74 @@ class BodyKernel final : public c10::OperatorKernel {
   Operator definition_;
 };
 
-void define(torch::Library& library, const Operator& definition) {
+void define(const char* space, const Operator& definition) {
+  static std::deque<torch::Library> libraries;
+  torch::Library& library =
+      libraries.emplace_back(torch::Library::FRAGMENT, space, std::nullopt, __FILE__, __LINE__);
   using Key = c10::DispatchKey;
   c10::FunctionSchema schema = torch::schema(definition.schema);
   const std::string name = c10::toString(schema.operator_name());
-  const bool mutates = schema.is_mutable();
   const auto serve = [&](Key key, torch::CppFunction kernel) {
     library.impl(name.c_str(), torch::dispatch(key, std::move(kernel)));
   };
-  library.def(std::move(schema), {at::Tag::pt2_compliant_tag});
+  if (!definition.host_tensors.empty())
+    operators_with_host_tensors().push_back(c10::str(space, "::", name));
+  std::vector tags{at::Tag::pt2_compliant_tag};
+  if (definition.random) tags.push_back(at::Tag::nondeterministic_seeded);
+  library.def(std::move(schema), std::as_const(tags));
   serve(definition.composite ? Key::CompositeImplicitAutograd : Key::CompositeExplicitAutograd,
         torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BodyKernel>(definition)));
   if (definition.composite) return;
   serve(Key::Autograd, definition.gradient.formula != nullptr
                            ? autograd_kernel(definition.gradient)
                            : torch::autograd::autogradNotImplementedFallback());
-  if (mutates) serve(Key::ADInplaceOrView, version_counting_kernel());
+}
+
+c10::OperatorHandle find_operator(std::string_view name) {
+  const size_t dot = std::min(name.find('.'), name.size());
+  return c10::Dispatcher::singleton().findSchemaOrThrow(
+      std::string(name.substr(0, dot)).c_str(),
+      std::string(name.substr(std::min(dot + 1, name.size()))).c_str());
 }
 
 }  // namespace
 
 Registration::Registration(std::initializer_list<Operator> operators) {
-  static std::deque<torch::Library> libraries;
   for (const Operator& definition : operators) {
-    for (const char* space : definition.namespaces) {
-      define(libraries.emplace_back(torch::Library::FRAGMENT, space, std::nullopt, __FILE__,
-                                    __LINE__),
-             definition);
-    }
+    for (const char* space : definition.namespaces) define(space, definition);
   }
 }
 
+std::vector<std::string>& operators_with_host_tensors() {
+  static std::vector<std::string> names;
+  return names;
+}
+
+Results copy_to_out(const Arguments& args, Results results) {
+  const std::vector<Tensor> out = args.tensors("out");
+  TORCH_CHECK(out.size() == results.size(), "out must have ", results.size(), " tensors, but has ",
+              out.size());
+  args.refuse_unread();
+  // Callers pass any placeholder for a result that they did not ask for.
+  const auto is_wanted = [&](size_t i) {
+    const Tensor& result = results[i].toTensor();
+    return result.dim() > 1 || result.sym_numel() > 1 || result.sym_sizes() == out[i].sym_sizes();
+  };
+  for (size_t i = 0; i < out.size(); ++i) {
+    if (!is_wanted(i)) continue;
+    expect_shape("out", out[i], results[i].toTensor().sym_sizes());
+    if (results[i].toTensor().dim() > 1)
+      expect_dtype("out", out[i], results[i].toTensor().scalar_type());
+    expect_writable("out", out[i]);
+  }
+  for (size_t i = 0; i < out.size(); ++i) {
+    if (is_wanted(i)) out[i].copy_(results[i].toTensor());
+  }
+  return results;
+}
+
 Results call(std::string_view name, std::vector<c10::IValue> arguments) {
-  const size_t dot = std::min(name.find('.'), name.size());
-  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(
-      std::string(name.substr(0, dot)).c_str(),
-      std::string(name.substr(std::min(dot + 1, name.size()))).c_str());
+  const c10::OperatorHandle op = find_operator(name);
   for (c10::IValue& argument : arguments) {
     if (argument.isTensor() && !argument.toTensor().defined()) argument = c10::IValue();
   }
@@ -105,6 +150,23 @@ Results call(std::string_view name, std::vector<c10::IValue> arguments) {
     arguments.push_back(later.default_value().value());
   op.callBoxed(arguments);
   return arguments;
+}
+
+Results call_with(std::string_view name, const Arguments& source,
+                  std::initializer_list<std::pair<std::string_view, c10::IValue>> changes) {
+  std::vector<c10::IValue> arguments;
+  for (const c10::Argument& declared : find_operator(name).schema().arguments()) {
+    const std::string_view wanted = declared.name();
+    const auto* change =
+        std::ranges::find_if(changes, [&](const auto& pair) { return pair.first == wanted; });
+    if (change != changes.end()) {
+      arguments.push_back(change->second);
+    } else {
+      arguments.push_back(source.has(wanted) ? source[wanted]
+                                             : declared.default_value().value_or(c10::IValue()));
+    }
+  }
+  return call(name, std::move(arguments));
 }
 
 }  // namespace softnpu::ops

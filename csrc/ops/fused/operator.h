@@ -28,6 +28,9 @@ class Backward {
   virtual bool wants(std::string_view input) const = 0;
   // A tensor, or a list for a list. Autograd casts it, and sums it if the input was broadcast.
   virtual void set(std::string_view input, const c10::IValue& grad) = 0;
+  void set_each(const Names& inputs, const Results& grads) {
+    for (size_t i = 0; i < inputs.size(); ++i) set(inputs[i], grads.at(i));
+  }
 };
 
 struct Gradient {
@@ -45,6 +48,7 @@ struct Operator {
   Gradient gradient;
   // The body only calls operators, which autograd and tracing follow. It cannot look at data.
   bool composite = false;
+  bool random = false;  // it may draw from the generator, so equal calls must not be merged
 
   Names host_tensors;        // may be on the CPU, as lists of lengths are
   bool accepts_cpu = false;  // all tensors may be on the CPU
@@ -57,7 +61,25 @@ struct Registration {
   Registration(std::initializer_list<Operator> operators);
 };
 
+// Their full names. Fake tensors have to be told that these may mix devices.
+std::vector<std::string>& operators_with_host_tensors();
+
+// Copies the results to the list `out`, which must fit them.
+Results copy_to_out(const Arguments& args, Results results);
+
+// The body of an overload that takes `out`, and perhaps a `workspace` that nothing here needs.
+template <Body kBody>
+Results into_out(const Arguments& args) {
+  args.accept_hints({"out", "workspace"});
+  return copy_to_out(args, kBody(args));
+}
+
 // Through the dispatcher, such as call("npu::npu_swiglu", {x}). Later arguments take their default.
 Results call(std::string_view name, std::vector<c10::IValue> arguments);
+
+// The same for long schemas. An argument is taken from `changes`, or else from `source` if that has
+// one of its name.
+Results call_with(std::string_view name, const Arguments& source,
+                  std::initializer_list<std::pair<std::string_view, c10::IValue>> changes);
 
 }  // namespace softnpu::ops

@@ -108,7 +108,6 @@ Results update(const Arguments& args) {
       const Tensor& written = items[i][which];
       if (!written.defined()) continue;
       if (!flat[i][which].is_same(written)) written.copy_(flat[i][which]);
-      written.unsafeGetTensorImpl()->bump_version();
     }
   }
   return {};
