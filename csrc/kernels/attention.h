@@ -29,6 +29,32 @@ struct Sequence {
   int64_t batch;
   Range queries;
   Range keys;
+  uint64_t first_weight = 0;  // dropout numbers the weights by sequence, head, query and key
+};
+
+// Sets each `first_weight`, and returns the number of weights.
+inline uint64_t number_weights(std::span<Sequence> sequences, int64_t heads) {
+  uint64_t count = 0;
+  for (Sequence& sequence : sequences) {
+    sequence.first_weight = count;
+    count += heads * sequence.queries.size() * sequence.keys.size();
+  }
+  return count;
+}
+
+// Keys and values in the pages of a cache, which stand where their batch entries would.
+struct Paging {
+  const int64_t* table = nullptr;  // [sequences, pages_per_sequence]; null without paging
+  int64_t pages_per_sequence = 0;
+};
+
+// Added to the scaled scores. Its batch entries are the sequences.
+struct Bias {
+  Heads values;           // [queries, keys]; optional
+  bool absolute = false;  // it counts from the batch entry's first rows, and not the sequence's
+  // Each value serves a block of this many queries and keys. Not with `absolute`.
+  int64_t block_queries = 1;
+  int64_t block_keys = 1;
 };
 
 // A query sees the keys from `before` places ahead of its own position to `after` places past it.
@@ -37,8 +63,8 @@ struct Band {
 
   int64_t before = kUnlimited;
   int64_t after = kUnlimited;
-  bool aligns_ends =
-      false;  // the last query stands at the last key, and not the first at the first
+  // The last query stands at the last key, and not the first at the first.
+  bool aligns_ends = false;
 };
 
 // A query that sees no key gives zeros, a maximum of -infinity and a sum of 0.
@@ -49,11 +75,13 @@ struct Attention {
   Heads query;        // [queries, width]
   Heads key;          // [keys, width]
   Heads value;        // [keys, value width]
-  Heads bias;         // optional; [queries, keys] from each sequence's start, by sequence and head
   Heads out;          // [queries, value width]
   Heads maximum;      // [queries, 1] in fp32: the largest score
   Heads sum;          // [queries, 1] in fp32: the sum of exp(score - maximum)
   float scale;
+  Paging paging;  // forward only
+  Bias bias;
+  const float* sinks = nullptr;  // optional, by head: one more score, whose value is zero
   Band band;
   float dropout = 0;  // the probability of dropping a weight
   uint64_t seed = 0;
@@ -67,7 +95,17 @@ struct AttentionBackward {
   Heads grad_query;
   Heads grad_key;
   Heads grad_value;
+  // Optional: of Q * K^T, by sequence, in fp32. What the band hides may be left unwritten.
+  Heads grad_products;
 };
 SOFTNPU_KERNEL(attention_backward, AttentionBackward);
+
+// Which weights attention keeps: a bit for each, from the lowest bit of the first byte.
+struct DropoutMask {
+  std::span<uint8_t> bits;  // a multiple of 2 bytes
+  float dropout;
+  uint64_t seed;
+};
+SOFTNPU_KERNEL(dropout_mask, DropoutMask);
 
 }  // namespace softnpu::kernels

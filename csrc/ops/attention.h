@@ -11,7 +11,4 @@ namespace softnpu::ops {
 kernels::Heads input_heads(const at::Tensor& tensor);
 kernels::Heads output_heads(const at::Tensor& tensor);
 
-// A seed for the kernel's dropout, drawn from the device's generator.
-int64_t draw_dropout_seed(c10::Device device);
-
 }  // namespace softnpu::ops

@@ -12,10 +12,7 @@
 namespace softnpu::runtime {
 namespace {
 
-struct State {
-  uint64_t seed = c10::default_rng_seed_val;
-  uint64_t offset = 0;
-};
+using State = GeneratorState;
 
 // The chip's offsets move in fours.
 constexpr uint64_t kOffsetStep = 4;
@@ -72,6 +69,8 @@ class DeviceGenerator final : public c10::GeneratorImpl {
   State state_;
 };
 
+constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+
 // SplitMix64's output function.
 uint64_t mix(uint64_t bits) {
   bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
@@ -82,8 +81,7 @@ uint64_t mix(uint64_t bits) {
 // Fills the engine's whole state. Its own seeding takes only 32 bits, so among some 100,000
 // operators two would draw the same numbers.
 void key_engine(at::mt19937& engine, State state) {
-  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-  const uint64_t key = mix(mix(state.seed + kGoldenRatio) + state.offset);
+  const uint64_t key = state.key();
   at::mt19937_data_pod data;
   for (size_t i = 0; i < data.state_.size(); i += 2) {
     const uint64_t bits = mix(key + i * kGoldenRatio);
@@ -97,6 +95,8 @@ void key_engine(at::mt19937& engine, State state) {
 }
 
 }  // namespace
+
+uint64_t GeneratorState::key() const { return mix(mix(seed + kGoldenRatio) + offset); }
 
 at::Generator new_generator(c10::DeviceIndex device) {
   return at::make_generator<DeviceGenerator>(device, State{});
@@ -112,6 +112,10 @@ const at::Generator& default_generator(c10::DeviceIndex device) {
     return all;
   }();
   return generators->at(device);
+}
+
+GeneratorState advance_default_generator(c10::DeviceIndex device) {
+  return default_generator(device).get<DeviceGenerator>()->advance();
 }
 
 at::Generator host_generator_for_draw(const std::optional<at::Generator>& generator,

@@ -8,9 +8,20 @@
 
 namespace softnpu::runtime {
 
+struct GeneratorState {
+  uint64_t seed = c10::default_rng_seed_val;
+  uint64_t offset = 0;
+
+  // 64 well-mixed bits that stand for both.
+  uint64_t key() const;
+};
+
 // For any index below kMaxDevices, so that seeding needs no initialisation.
 const at::Generator& default_generator(c10::DeviceIndex device);
 at::Generator new_generator(c10::DeviceIndex device);
+
+// Advances the device's default generator, and returns its state before that.
+GeneratorState advance_default_generator(c10::DeviceIndex device);
 
 // Advances `generator`, or the device's default one, and returns a CPU generator that holds the
 // numbers for one operator. It is valid until this thread's next call.

@@ -74,8 +74,8 @@ class QueryBlock {
   }
 
   void add_key_block(const Head& head, Range queries, Range keys, const KeySums& sums) {
-    const Matrix key = readable(head.by_key(forward_.key).row_range(keys), key_buffer_);
-    const Matrix value = readable(head.by_key(forward_.value).row_range(keys), value_buffer_);
+    const Matrix key = head.readable(forward_.key, keys, key_buffer_);
+    const Matrix value = head.readable(forward_.value, keys, value_buffer_);
     Range active = overlap(head.queries_seeing(keys), queries).shifted(-queries.begin);
     active.begin = active.begin / kLanes * kLanes;
     const Range rows{0, keys.size()};
@@ -96,6 +96,10 @@ class QueryBlock {
         differentiate_softmax<true>(head, weights, grads, keys.begin, queries.begin, part.begin);
       } else {
         differentiate_softmax<false>(head, weights, grads, keys.begin, queries.begin, part.begin);
+      }
+      if (call_.grad_products) {
+        convert({grads_.block(rows, part).transposed(),
+                 head.by_sequence(call_.grad_products).block(part.shifted(queries.begin), keys)});
       }
       multiply_panel(key.transposed(), grads, of(grad_query_), of(grad_query_));
     });
@@ -184,8 +188,9 @@ void write_group(const AttentionBackward& call, int64_t group, std::span<const K
     for (const KeySums& part : parts.subspan(1)) add_rows(part.*member, total);
     convert({total, result});
   };
-  write(&KeySums::key, head.by_key(call.grad_key));
-  write(&KeySums::value, head.by_key(call.grad_value));
+  const Range keys{0, forward.sequences[group / forward.key_heads].keys.size()};
+  write(&KeySums::key, head.by_key(call.grad_key, keys));
+  write(&KeySums::value, head.by_key(call.grad_value, keys));
 }
 
 }  // namespace

@@ -1,99 +1,252 @@
-// Attention as in decoding. The queries of all heads that share keys form one small matrix, the
-// keys lie along the vectors, and keys and values are read once, where they are.
+// Attention as in decoding, where reading the keys and values is the whole cost. The queries of the
+// heads that share keys form one small matrix. Keys are read where they lie, a short run at a time,
+// while the next run is fetched in memory order.
 #include "kernels/simd/attention_tiles.h"
-#include "kernels/simd/gemm_parts.h"
+#include "kernels/simd/prefetcher.h"
 #include "kernels/simd/row_sums.h"
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 namespace {
 
-constexpr int64_t kLongKeyBlock = 512;
+// With 8 key heads of width 128, this run and the next take a quarter of a small L2.
+constexpr int64_t kRunKeys = 32;
+// Queries that share each load of a key or value.
+constexpr int64_t kMostRows = kTileVectors == 1 ? 2 : 4;
 
-struct Running {
-  float* maximum;
-  float* sum;
-  float* out;
-  int64_t value_width;
-};
-
-// Turns one query's scores into weights, and shrinks what has been summed if the maximum grew.
-void exponentiate(float* scores, int64_t count, const Running& running) {
-  const float maximum = std::max(*running.maximum, max_of(scores, count));
-  const float offset = maximum == -kInfinity ? 0 : maximum;
-  const float shrink = std::exp(*running.maximum - offset);
-  *running.maximum = maximum;
-  *running.sum = *running.sum * shrink + sum_over(count, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
-    const Vec weight = exp(load_vec(scores + i, lanes) - Vec(offset));
-    store_vec(scores + i, weight, lanes);
-    return weight;
-  });
-  for (int64_t i = 0; i < running.value_width; ++i) running.out[i] *= shrink;
-}
-
-void finish_scores(const Head& head, int64_t query, Range keys, float* scores, float* buffer) {
-  if (head.bias()) {
-    convert({head.bias().block({query, query + 1}, keys), fp32_matrix(buffer, 1, keys.size(), 0)});
-    for (int64_t i = 0; i < keys.size(); ++i) scores[i] += buffer[i];
+// Lane i of the result is the sum of the lanes of sums[i].
+template <size_t kCount>
+SOFTNPU_INLINE inline Vec sum_each(const std::array<Vec, kCount>& sums) {
+  if constexpr (kCount == 1) {
+    return sums[0];
+  } else {
+    std::array<Vec, kCount / 2> halved;
+    unroll<kCount / 2>([&](auto i) SOFTNPU_INLINE {
+      const auto [even, odd] = at::vec::deinterleave2(sums[2 * i], sums[2 * i + 1]);
+      halved[i] = even + odd;
+    });
+    return sum_each(halved);
   }
-  const Range seen = head.keys_seen_by({query, query + 1}).shifted(-keys.begin);
-  std::fill(scores, scores + std::clamp<int64_t>(seen.begin, 0, keys.size()), -kInfinity);
-  std::fill(scores + std::clamp<int64_t>(seen.end, 0, keys.size()), scores + keys.size(),
-            -kInfinity);
 }
+
+// Fetches as many bytes as kVectors loads of T read.
+template <int64_t kVectors, class T>
+SOFTNPU_INLINE inline void keep_pace(Prefetcher& ahead) {
+  unroll<ceil_div(kVectors * kLanes * sizeof(T), 64)>([&](auto) { ahead.fetch_line(); });
+}
+
+// scores = query * key^T for kRows queries. Rows of `scores` are padded to whole vectors.
+template <int64_t kRows, class T>
+SOFTNPU_FLATTEN void score(const Matrix query, const Matrix key, const Matrix scores,
+                           Prefetcher& next) {
+  constexpr int64_t kKeys = kLanes / kRows;
+  Prefetcher ahead = next;
+  for (int64_t first = 0; first < key.rows; first += kKeys) {
+    std::array<const T*, kKeys> keys;
+    unroll<kKeys>([&](auto k) { keys[k] = key.at<T>(std::min(first + k, key.rows - 1)); });
+    std::array<Vec, kLanes> sums;
+    sums.fill(Vec(0.F));
+    for_each_vector(key.cols, [&](int64_t i, auto lanes) {
+      keep_pace<kKeys, T>(ahead);
+      unroll<kKeys>([&](auto k) {
+        const Vec right = load_vec(keys[k] + i, lanes);
+        unroll<kRows>([&](auto r) {
+          sums[r * kKeys + k] = fmadd(load_vec(query.at(r) + i, lanes), right, sums[r * kKeys + k]);
+        });
+      });
+    });
+    std::array<float, kLanes> totals;
+    store_vec(totals.data(), sum_each(sums));
+    unroll<kRows>(
+        [&](auto r) { std::memcpy(scores.at(r) + first, &totals[r * kKeys], 4 * kKeys); });
+  }
+  next = ahead;
+}
+
+// out += weights * value for kRows queries.
+template <int64_t kRows, class T>
+SOFTNPU_FLATTEN void weigh(const Matrix weights, const Matrix value, const Matrix out,
+                           Prefetcher& next) {
+  Prefetcher ahead = next;
+  const auto add_columns = [&]<int64_t kVectors>(int64_t col, auto lanes) {
+    std::array<Vec, kRows * kVectors> sums;
+    sums.fill(Vec(0.F));
+    for (int64_t k = 0; k < value.rows; ++k) {
+      keep_pace<kVectors, T>(ahead);
+      unroll<kVectors>([&](auto v) {
+        const Vec right = load_vec(value.at<T>(k) + col + v * kLanes, lanes);
+        unroll<kRows>([&](auto r) {
+          sums[r * kVectors + v] = fmadd(Vec(weights.at(r)[k]), right, sums[r * kVectors + v]);
+        });
+      });
+    }
+    unroll<kRows * kVectors>([&](auto i) {
+      float* total = out.at(i / kVectors) + col + i % kVectors * kLanes;
+      store_vec(total, load_vec(total) + sums[i]);
+    });
+  };
+  int64_t col = 0;
+  for (; col + kTileCols <= value.cols; col += kTileCols)
+    add_columns.template operator()<kTileVectors>(col, AllLanes{});
+  for_each_vector(value.cols - col, [&](int64_t i, auto lanes) {
+    add_columns.template operator()<1>(col + i, lanes);
+  });
+  next = ahead;
+}
+
+// Calls body<rows, T>(part) for parts of `count` rows, which is 1, 2 or a multiple of kMostRows.
+template <class Body>
+void for_each_part(int64_t count, Dtype dtype, const Body& body) {
+  with_type(dtype, [&]<class T>() {
+    if (count == 1) return body.template operator()<1, T>(Range{0, 1});
+    if (count == 2) return body.template operator()<2, T>(Range{0, 2});
+    for (int64_t row = 0; row < count; row += kMostRows)
+      body.template operator()<kMostRows, T>(Range{row, row + kMostRows});
+  });
+}
+
+class FewQueries {
+ public:
+  FewQueries(const Attention& call, int64_t sequence, Range heads)
+      : call_(call),
+        sequence_(sequence),
+        heads_(heads),
+        queries_(call.sequences[sequence].queries.size()) {}
+
+  void attend() {
+    std::fill_n(query_.at(0), query_.rows * query_.row_stride, 0.F);
+    std::fill_n(out_.at(0), out_.rows * out_.row_stride, 0.F);
+    for_each_head([&](const Head& head, Range rows) {
+      convert({head.by_query(call_.query), query_.row_range(rows)});
+      std::fill_n(maximum_ + rows.begin, queries_, head.first_maximum());
+      std::fill_n(sum_ + rows.begin, queries_, head.first_sum());
+    });
+
+    const Head first(call_, sequence_, heads_.begin);
+    const Range seen = first.keys_seen_by({0, queries_});
+    const auto run_from = [&](int64_t key) {
+      return first.first_run({key, std::min(key + kRunKeys, seen.end)});
+    };
+    for (Range run = run_from(seen.begin); run.size() > 0; run = run_from(run.end)) {
+      const Range next = run.end < seen.end ? run_from(run.end) : run;
+      const auto prefetcher = [&](const Heads& heads) {
+        Matrix rows = first.by_key(heads, next);
+        rows.cols *= groups_;
+        return Prefetcher(rows);
+      };
+      Prefetcher next_keys = prefetcher(call_.key);
+      Prefetcher next_values = prefetcher(call_.value);
+      for (int64_t group = 0; group < groups_; ++group) add_run(group, run, next_keys, next_values);
+    }
+    for_each_head([&](const Head& head, Range rows) { write(head, rows); });
+  }
+
+ private:
+  template <class Body>
+  void for_each_head(const Body& body) const {
+    for (int64_t i = 0; i < heads_.size(); ++i) {
+      const int64_t row = i / group_size_ * group_rows_ + i % group_size_ * queries_;
+      body(Head(call_, sequence_, heads_.begin + i), Range{row, row + queries_});
+    }
+  }
+
+  void add_run(int64_t group, Range keys, Prefetcher& next_keys, Prefetcher& next_values) {
+    const int64_t first_head = heads_.begin + group * group_size_;
+    const int64_t first_row = group * group_rows_;
+    const Head first(call_, sequence_, first_head);
+    const auto dense = [&](const Heads& heads, const Matrix& buffer) {
+      return heads.first.has_dense_rows() ? first.by_key(heads, keys)
+                                          : first.readable(heads, keys, buffer);
+    };
+    const Matrix key = dense(call_.key, key_buffer_);
+    for_each_part(group_rows_, key.dtype, [&]<int64_t kRows, class T>(Range rows) {
+      score<kRows, T>(query_.row_range(rows.shifted(first_row)), key, scores_.row_range(rows),
+                      next_keys);
+    });
+    for (int64_t query = 0; query < queries_; ++query) {
+      const Range seen = overlap(first.keys_seen_by({query, query + 1}), keys).shifted(-keys.begin);
+      for (int64_t i = 0; i < group_size_; ++i) {
+        if (call_.bias.values) {
+          Head(call_, sequence_, first_head + i)
+              .read_bias({query, query + 1}, keys, fp32_matrix(bias_, 1, keys.size(), 0));
+        }
+        exponentiate(scores_.at(i * queries_ + query), seen, first_row + i * queries_ + query);
+      }
+    }
+    const Matrix value = dense(call_.value, value_buffer_);
+    for_each_part(group_rows_, value.dtype, [&]<int64_t kRows, class T>(Range rows) {
+      weigh<kRows, T>(scores_.row_range(rows), value, out_.row_range(rows.shifted(first_row)),
+                      next_values);
+    });
+  }
+
+  // Turns one query's products into weights, and shrinks what has been summed if the maximum grew.
+  SOFTNPU_FLATTEN void exponentiate(float* products, Range seen, int64_t row) const {
+    std::array<Vec, kRunKeys / kLanes> scores;
+    Vec largest(maximum_[row]);
+    unroll<kRunKeys / kLanes>([&](auto v) {
+      const Vec key = Vec::arange(static_cast<float>(v * kLanes), 1.F);
+      Vec score = load_vec(products + v * kLanes) * Vec(call_.scale);
+      if (call_.bias.values) score = score + load_vec(bias_ + v * kLanes);
+      scores[v] = select((key >= Vec(seen.begin)) & (key < Vec(seen.end)), score, Vec(-kInfinity));
+      largest = at::vec::clamp_min(largest, scores[v]);
+    });
+    const float maximum = at::vec::vec_reduce_all<float>(
+        [](Vec a, Vec b) { return at::vec::clamp_min(a, b); }, largest);
+    if (maximum > maximum_[row]) {
+      const float shrink = std::exp(maximum_[row] - maximum);
+      maximum_[row] = maximum;
+      sum_[row] *= shrink;
+      float* out = out_.at(row);
+      for (int64_t i = 0; i < out_.cols; i += kLanes)
+        store_vec(out + i, load_vec(out + i) * Vec(shrink));
+    }
+    const Vec offset = exp_offset(Vec(maximum_[row]));
+    Vec sum(0.F);
+    unroll<kRunKeys / kLanes>([&](auto v) {
+      const Vec weight = exp(scores[v] - offset);
+      store_vec(products + v * kLanes, weight);
+      sum = sum + weight;
+    });
+    sum_[row] += sum_lanes(sum);
+  }
+
+  void write(const Head& head, Range rows) const {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const float factor = sum_[row] == 0 ? 0 : 1 / sum_[row];
+      for (float& value : std::span(out_.at(row), out_.cols)) value *= factor;
+    }
+    convert({out_.row_range(rows), head.by_query(call_.out)});
+    convert({fp32_matrix(maximum_ + rows.begin, queries_, 1, 1), head.by_query(call_.maximum)});
+    convert({fp32_matrix(sum_ + rows.begin, queries_, 1, 1), head.by_query(call_.sum)});
+  }
+
+  const Attention& call_;
+  int64_t sequence_;
+  Range heads_;
+  int64_t queries_;
+  int64_t group_size_ = call_.heads / call_.key_heads;
+  int64_t groups_ = heads_.size() / group_size_;
+  // A group's queries, by head, and then rows of zeros to fill its last part.
+  int64_t group_rows_ = round_up(group_size_ * queries_, group_size_* queries_ > 2 ? kMostRows : 1);
+  int64_t rows_ = groups_ * group_rows_;
+  int64_t width_ = call_.query.first.cols;
+  int64_t value_width_ = call_.value.first.cols;
+  Arena arena_{(rows_ + kRunKeys) *
+               (padded_stride(width_) + padded_stride(value_width_) + kRunKeys + 2)};
+  Matrix query_ = arena_.take(rows_, width_);
+  Matrix out_ = arena_.take(rows_, value_width_);
+  float* maximum_ = arena_.take(rows_);
+  float* sum_ = arena_.take(rows_);
+  Matrix scores_ = arena_.take(group_rows_, kRunKeys);
+  float* bias_ = arena_.take(kRunKeys);
+  Matrix key_buffer_ = arena_.take(kRunKeys, width_);
+  Matrix value_buffer_ = arena_.take(kRunKeys, value_width_);
+};
 
 }  // namespace
 
 void attend_with_few_queries(const Attention& call, int64_t sequence, Range heads) {
-  const int64_t queries = call.sequences[sequence].queries.size();
-  const int64_t rows = heads.size() * queries;
-  const int64_t width = call.query.first.cols;
-  const int64_t value_width = call.value.first.cols;
-  Arena arena((rows + 1) * (padded_stride(width) + padded_stride(value_width) +
-                            padded_stride(kLongKeyBlock) + 16));
-  const Matrix query = arena.take(rows, width);
-  const Matrix out = arena.take(rows, value_width);
-  const Matrix tile = arena.take(rows, kLongKeyBlock);
-  const Matrix statistics = arena.take(rows, 2);
-  float* buffer = arena.take(kLongKeyBlock);
-  const auto for_each_head = [&](const auto& body) {
-    for (int64_t i = 0; i < heads.size(); ++i)
-      body(Head(call, sequence, heads.begin + i), Range{0, queries}.shifted(i * queries));
-  };
-
-  for_each_head([&](const Head& head, Range own) {
-    convert({head.by_query(call.query), query.row_range(own)});
-  });
-  std::fill_n(out.at(0), rows * out.row_stride, 0.F);
-  for (int64_t row = 0; row < rows; ++row)
-    std::ranges::copy(std::array{-kInfinity, 0.F}, statistics.at(row));
-
-  const Head first(call, sequence, heads.begin);
-  const Range seen = first.keys_seen_by({0, queries});
-  for (int64_t begin = seen.begin; begin < seen.end; begin += kLongKeyBlock) {
-    const Range keys{begin, std::min(begin + kLongKeyBlock, seen.end)};
-    const Matrix scores = tile.col_range({0, keys.size()});
-    gemm_on_this_thread(
-        {query, first.by_key(call.key).row_range(keys).transposed(), scores, {}, call.scale});
-    for_each_head([&](const Head& head, Range own) {
-      for (int64_t row = own.begin; row < own.end; ++row) {
-        finish_scores(head, row - own.begin, keys, scores.at(row), buffer);
-        exponentiate(scores.at(row), keys.size(),
-                     {statistics.at(row, 0), statistics.at(row, 1), out.at(row), value_width});
-      }
-    });
-    gemm_on_this_thread({scores, first.by_key(call.value).row_range(keys), out, out});
-  }
-
-  for (int64_t row = 0; row < rows; ++row) {
-    const float sum = *statistics.at(row, 1);
-    for (int64_t i = 0; i < value_width; ++i)
-      *out.at(row, i) = sum == 0 ? 0 : *out.at(row, i) / sum;
-  }
-  for_each_head([&](const Head& head, Range own) {
-    convert({out.row_range(own), head.by_query(call.out)});
-    convert({statistics.block(own, {0, 1}), head.by_query(call.maximum)});
-    convert({statistics.block(own, {1, 2}), head.by_query(call.sum)});
-  });
+  FewQueries(call, sequence, heads).attend();
 }
 
 }  // namespace softnpu::kernels::SOFTNPU_ISA

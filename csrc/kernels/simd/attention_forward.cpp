@@ -26,14 +26,14 @@ class QueryBlock {
         pack(head.by_query(call_.query).row_range(queries).transposed(), query_memory_);
     const Panels sums{out_memory_, value_width_, count};
     std::fill_n(out_memory_, Panels::floats(value_width_, count), 0.F);
-    std::fill_n(maximum_, round_up(count, kLanes), -kInfinity);
-    std::fill_n(sum_, round_up(count, kLanes), 0.F);
+    std::fill_n(maximum_, round_up(count, kLanes), head.first_maximum());
+    std::fill_n(sum_, round_up(count, kLanes), head.first_sum());
 
     const Range seen = head.keys_seen_by(queries);
     for (int64_t first = seen.begin; first < seen.end; first += kKeyBlock) {
       const Range block{first, std::min(first + kKeyBlock, seen.end)};
-      const Matrix key = readable(head.by_key(call_.key).row_range(block), key_buffer_);
-      const Matrix value = readable(head.by_key(call_.value).row_range(block), value_buffer_);
+      const Matrix key = head.readable(call_.key, block, key_buffer_);
+      const Matrix value = head.readable(call_.value, block, value_buffer_);
       for_each_panel(count, [&](Range panel) {
         const Range own = panel.shifted(queries.begin);
         const Range keys = overlap(block, head.keys_seen_by(own));
@@ -137,14 +137,24 @@ struct Task {
   Range queries;  // empty for the few-queries form, which takes all of them
 };
 
-std::vector<Task> list_tasks(const Attention& call) {
-  const int64_t group = call.heads / call.key_heads;
+// Key heads that one decoding task takes. Where a token's heads lie side by side, taking many reads
+// memory in order; but each thread should get a few tasks.
+int64_t key_heads_per_task(const Attention& call, int64_t threads) {
+  if (call.key.head_stride != call.key.first.cols ||
+      call.value.head_stride != call.value.first.cols)
+    return 1;
+  const int64_t sequences = std::max<int64_t>(std::ssize(call.sequences), 1);
+  return ceil_div(call.key_heads, ceil_div(sequences == 1 ? threads : 3 * threads, sequences));
+}
+
+std::vector<Task> list_tasks(const Attention& call, int64_t threads) {
+  const int64_t together = call.heads / call.key_heads * key_heads_per_task(call, threads);
   std::vector<Task> tasks;
   for (int64_t sequence = 0; sequence < std::ssize(call.sequences); ++sequence) {
     const int64_t queries = call.sequences[sequence].queries.size();
     if (queries > 0 && queries <= kFewQueries && call.dropout == 0) {
-      for (int64_t head = 0; head < call.heads; head += group)
-        tasks.push_back({sequence, {head, head + group}, {}});
+      for (int64_t head = 0; head < call.heads; head += together)
+        tasks.push_back({sequence, {head, std::min(head + together, call.heads)}, {}});
       continue;
     }
     // The last queries first: under a causal band they take longest.
@@ -161,14 +171,13 @@ std::vector<Task> list_tasks(const Attention& call) {
 }  // namespace
 
 void attention_forward(const Attention& call) {
-  const std::vector<Task> tasks = list_tasks(call);
-  share_tasks(std::ssize(tasks), threads_for(attention_work(call), kAttentionGrain),
-              [&](int64_t index, int64_t /*worker*/) {
-                const Task& task = tasks[index];
-                if (task.queries.size() == 0)
-                  return attend_with_few_queries(call, task.sequence, task.heads);
-                QueryBlock(call).attend(Head(call, task.sequence, task.heads.begin), task.queries);
-              });
+  const int64_t threads = threads_for(attention_work(call), kAttentionGrain);
+  const std::vector<Task> tasks = list_tasks(call, threads);
+  share_tasks(std::ssize(tasks), threads, [&](int64_t index, int64_t /*worker*/) {
+    const Task& task = tasks[index];
+    if (task.queries.size() == 0) return attend_with_few_queries(call, task.sequence, task.heads);
+    QueryBlock(call).attend(Head(call, task.sequence, task.heads.begin), task.queries);
+  });
 }
 
 }  // namespace softnpu::kernels::SOFTNPU_ISA

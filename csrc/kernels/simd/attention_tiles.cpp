@@ -2,17 +2,52 @@
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 
+Matrix Head::readable(const Heads& heads, Range keys, const Matrix& buffer) const {
+  if (first_run(keys).end == keys.end && heads.first.has_fp32_rows() &&
+      heads.first.row_stride % 256 != 0) {
+    return by_key(heads, keys);
+  }
+  for (Range run{0, keys.begin}; run.end < keys.end;) {
+    run = first_run({run.end, keys.end});
+    convert({by_key(heads, run), buffer.row_range(run.shifted(-keys.begin))});
+  }
+  return buffer.row_range({0, keys.size()});
+}
+
+void Head::read_bias(Range queries, Range keys, const Matrix& target) const {
+  const Bias& bias = call_.bias;
+  const Matrix values = by_sequence(bias.values);
+  if (bias.absolute) {
+    return convert(
+        {values.block(queries.shifted(sequence_.queries.begin), keys.shifted(sequence_.keys.begin)),
+         target});
+  }
+  if (bias.block_queries == 1 && bias.block_keys == 1)
+    return convert({values.block(queries, keys), target});
+
+  const auto for_each_block = [](Range all, int64_t size, const auto& body) {
+    for (int64_t i = all.begin / size; i * size < all.end; ++i)
+      body(i, overlap(all, {i * size, (i + 1) * size}).shifted(-all.begin));
+  };
+  for_each_block(queries, bias.block_queries, [&](int64_t row, Range rows) {
+    for_each_block(keys, bias.block_keys, [&](int64_t col, Range cols) {
+      void* value = values.block({row, row + 1}, {col, col + 1}).data;
+      convert({{value, values.dtype, rows.size(), cols.size(), 0, 0}, target.block(rows, cols)});
+    });
+  });
+}
+
 void Head::finish_scores(const Matrix& tile, Range keys, Range queries,
                          const Matrix& buffer) const {
-  if (bias_)
-    convert({bias_.block(queries, keys).transposed(),
-             buffer.block({0, keys.size()}, {0, queries.size()})});
+  const bool has_bias = static_cast<bool>(call_.bias.values);
+  if (has_bias)
+    read_bias(queries, keys, buffer.block({0, keys.size()}, {0, queries.size()}).transposed());
   const Vec scale(call_.scale);
   const Vec lanes = Vec::arange(0.F, 1.F);
   const int64_t width = queries.size();
   for (int64_t row = 0; row < keys.size(); ++row) {
     float* scores = tile.at(row);
-    const float* bias = bias_ ? buffer.at(row) : nullptr;
+    const float* bias = has_bias ? buffer.at(row) : nullptr;
     const Range seeing =
         queries_seeing(Range{0, 1}.shifted(keys.begin + row)).shifted(-queries.begin);
     const bool hides_some = seeing.begin > 0 || seeing.end < width;
@@ -26,6 +61,16 @@ void Head::finish_scores(const Matrix& tile, Range keys, Range queries,
       }
       store_vec(scores + i, score);
     }
+  }
+}
+
+void dropout_mask(const DropoutMask& mask) {
+  std::array<float, kLanes> kept;
+  std::ranges::fill(mask.bits, 0);
+  for (size_t first = 0; first < mask.bits.size() * 8; first += kLanes) {
+    store_vec(kept.data(), kept_weights(first, 1, mask.dropout, mask.seed) & Vec(1.F));
+    for (size_t i = first; i < first + kLanes; ++i)
+      mask.bits[i / 8] |= static_cast<int>(kept[i - first]) << (i % 8);
   }
 }
 

@@ -33,17 +33,31 @@ class Arena {
   float* next_;
 };
 
-// `source` itself if the tiles can read it, or else a copy in `buffer`.
-inline Matrix readable(const Matrix& source, const Matrix& buffer) {
-  if (source.has_fp32_rows() && source.row_stride % 256 != 0) return source;
-  const Matrix copy = buffer.row_range({0, source.rows});
-  convert({source, copy});
-  return copy;
-}
-
 // What to subtract before exp. With no visible key, -infinity would give NaN.
 SOFTNPU_INLINE inline Vec exp_offset(Vec maximum) {
   return select(maximum == Vec(-kInfinity), Vec(0.F), maximum);
+}
+
+// All bits set where dropout keeps a weight, for kLanes weights that are `step` apart. It is a hash
+// of their numbers, so the backward pass finds it again.
+SOFTNPU_INLINE inline Vec kept_weights(uint64_t first, uint32_t step, float dropout,
+                                       uint64_t seed) {
+  using Bits = uint32_t __attribute__((vector_size(sizeof(Vec))));
+  const auto scramble = [](Bits bits) SOFTNPU_INLINE {
+    bits = (bits ^ (bits >> 16)) * 0x7feb352dU;
+    bits = (bits ^ (bits >> 15)) * 0x846ca68bU;
+    return bits ^ (bits >> 16);
+  };
+  Bits lanes;
+  for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
+  const uint64_t start = first + seed;
+  const Bits low = static_cast<uint32_t>(start) + lanes * step;
+  // A comparison gives -1 where the low half wrapped round.
+  const Bits high = static_cast<uint32_t>(start >> 32) -
+                    reinterpret_cast<Bits>(low < static_cast<uint32_t>(start));
+  // 23 random bits as the fraction of a number in [1, 2).
+  const Bits uniform = (scramble(scramble(low) ^ high) >> 9) | 0x3f800000U;
+  return Vec::loadu(&uniform) >= Vec(1 + dropout);
 }
 
 // One head of one sequence. Queries and keys count from the sequence's start.
@@ -54,17 +68,37 @@ class Head {
         sequence_(call.sequences[sequence]),
         head_(head),
         key_head_(head / (call.heads / call.key_heads)),
-        bias_(call.bias.at(sequence, head)),
-        shift_(call.band.aligns_ends ? sequence_.keys.size() - sequence_.queries.size() : 0),
-        salt_(call.seed + (sequence * call.heads + head) * 0x9e3779b97f4a7c15) {}
+        index_(sequence),
+        shift_(call.band.aligns_ends ? sequence_.keys.size() - sequence_.queries.size() : 0) {}
 
   Matrix by_query(const Heads& heads) const {
     return heads.at(sequence_.batch, head_).row_range(sequence_.queries);
   }
-  Matrix by_key(const Heads& heads) const {
-    return heads.at(sequence_.batch, key_head_).row_range(sequence_.keys);
+  Matrix by_sequence(const Heads& heads) const { return heads.at(index_, head_); }
+
+  // The first of `keys` that lie at even distances: all of them, or those in one page.
+  Range first_run(Range keys) const {
+    if (call_.paging.table == nullptr) return keys;
+    return {keys.begin, std::min(keys.end, round_up(keys.begin + 1, call_.key.first.rows))};
   }
-  const Matrix& bias() const { return bias_; }
+  // `keys` are one run.
+  Matrix by_key(const Heads& heads, Range keys) const {
+    const Paging& paging = call_.paging;
+    if (paging.table == nullptr)
+      return heads.at(sequence_.batch, key_head_).row_range(keys.shifted(sequence_.keys.begin));
+    const int64_t page = keys.begin / heads.first.rows;
+    return heads.at(paging.table[index_ * paging.pages_per_sequence + page], key_head_)
+        .row_range(keys.shifted(-page * heads.first.rows));
+  }
+  // The rows themselves if the tiles can read them, or else a copy in `buffer`.
+  Matrix readable(const Heads& heads, Range keys, const Matrix& buffer) const;
+
+  // Copies the bias to `target`, which is [queries, keys].
+  void read_bias(Range queries, Range keys, const Matrix& target) const;
+
+  // The running maximum and sum before any key.
+  float first_maximum() const { return call_.sinks != nullptr ? call_.sinks[head_] : -kInfinity; }
+  float first_sum() const { return first_maximum() == -kInfinity ? 0 : 1; }
 
   // The keys that any of the queries sees, and the reverse.
   Range keys_seen_by(Range queries) const {
@@ -81,22 +115,11 @@ class Head {
   void finish_scores(const Matrix& tile, Range keys, Range queries, const Matrix& buffer) const;
 
   // For `key` and kLanes queries from `query`: 0 where the weight is dropped, else 1 / (1 - p).
-  // It is a hash of the position, so the backward pass finds it again.
   SOFTNPU_INLINE Vec dropout_factors(int64_t key, int64_t query) const {
-    using Bits = uint32_t __attribute__((vector_size(sizeof(Vec))));
-    const auto scramble = [](Bits bits) SOFTNPU_INLINE {
-      bits = (bits ^ (bits >> 16)) * 0x7feb352dU;
-      bits = (bits ^ (bits >> 15)) * 0x846ca68bU;
-      return bits ^ (bits >> 16);
-    };
-    Bits queries;
-    for (int lane = 0; lane < kLanes; ++lane) queries[lane] = static_cast<uint32_t>(query + lane);
-    const Bits by_query =
-        scramble(queries + static_cast<uint32_t>(salt_)) ^ static_cast<uint32_t>(salt_ >> 32);
-    const Bits bits = scramble(by_query + static_cast<uint32_t>(key) * 0x9e3779b9U);
-    // 23 random bits as the fraction of a number in [1, 2).
-    const Bits uniform = (bits >> 9) | 0x3f800000U;
-    return (Vec::loadu(&uniform) >= Vec(1 + call_.dropout)) & Vec(1 / (1 - call_.dropout));
+    const int64_t keys = sequence_.keys.size();
+    const uint64_t first =
+        sequence_.first_weight + (head_ * sequence_.queries.size() + query) * keys + key;
+    return kept_weights(first, keys, call_.dropout, call_.seed) & Vec(1 / (1 - call_.dropout));
   }
 
  private:
@@ -104,9 +127,8 @@ class Head {
   Sequence sequence_;
   int64_t head_;
   int64_t key_head_;
-  Matrix bias_;
+  int64_t index_;
   int64_t shift_;
-  uint64_t salt_;
 };
 
 // Multiply-adds in one of the products, without regard to the band.
@@ -114,6 +136,7 @@ int64_t attention_work(const Attention& call);
 
 // For so few queries that they would leave most lanes of a tile empty, as in decoding.
 inline constexpr int64_t kFewQueries = kLanes / 4;
+// The heads are whole groups. If there are several, their keys lie side by side.
 void attend_with_few_queries(const Attention& call, int64_t sequence, Range heads);
 
 }  // namespace softnpu::kernels::SOFTNPU_ISA

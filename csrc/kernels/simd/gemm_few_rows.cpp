@@ -1,6 +1,7 @@
 // The product of a few rows with a large matrix, as in decoding. Reading b is the whole cost.
 #include "kernels/scratch.h"
 #include "kernels/simd/gemm_parts.h"
+#include "kernels/simd/prefetcher.h"
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 namespace {
@@ -13,30 +14,6 @@ constexpr int64_t kLongDepthBlock = 8192;
 // A tile of dot products holds a vector of partial sums for each pair of row and column.
 constexpr int64_t kDotCols = 3;
 constexpr int64_t kDotRows = kTileVectors == 4 ? 8 : 4;
-
-// Fetches a matrix with dense rows into L2 in memory order, a little at a time. Memory delivers one
-// stream faster than the many that a band of rows makes.
-class Prefetcher {
- public:
-  explicit Prefetcher(const Matrix& rows)
-      : row_(static_cast<const char*>(rows.data)),
-        row_bytes_(rows.cols * size_of(rows.dtype)),
-        stride_bytes_(rows.row_stride * size_of(rows.dtype)) {}
-
-  SOFTNPU_INLINE void fetch_line() {
-    __builtin_prefetch(row_ + offset_, 0, 2);
-    offset_ += 64;
-    if (offset_ < row_bytes_) return;
-    offset_ = 0;
-    row_ += stride_bytes_;
-  }
-
- private:
-  const char* row_;
-  int64_t offset_ = 0;
-  int64_t row_bytes_;
-  int64_t stride_bytes_;
-};
 
 // sums[rows, cols] += a * b, for b with dense columns, of which there are at most kDotCols.
 template <int64_t kRows, class B>

@@ -12,6 +12,7 @@
 
 #include "ops/tensors.h"
 #include "runtime/device.h"
+#include "runtime/generator.h"
 
 namespace softnpu::ops {
 namespace {
@@ -75,6 +76,7 @@ class Call {
                 "dropout probability has to be between 0 and 1, but got ", dropout);
     for (int64_t batch = 0; batch < query.size(0); ++batch)
       sequences_.push_back({batch, {0, query.size(2)}, {0, key.size(2)}});
+    kernels::number_weights(sequences_, query.size(1));
     attention.sequences = sequences_;
     attention.heads = query.size(1);
     attention.key_heads = key.size(1);
@@ -82,7 +84,7 @@ class Call {
     attention.key = input_heads(key);
     attention.value = input_heads(value);
     if (bias.defined())
-      attention.bias =
+      attention.bias.values =
           input_heads(bias.expand({query.size(0), query.size(1), query.size(2), key.size(2)}));
     attention.scale = static_cast<float>(scale.value_or(1 / std::sqrt(query.size(3))));
     if (causal) attention.band.after = 0;
@@ -120,7 +122,8 @@ forward(const Tensor& query, const Tensor& key, const Tensor& value,
   const Tensor out = empty_result(query, value.size(3));
   const Tensor maximum = empty_on(query.device(), query.sizes().slice(0, 3), at::kFloat);
   const Tensor sum = empty_on(query.device(), maximum.sizes(), at::kFloat);
-  const int64_t seed = dropout > 0 ? draw_dropout_seed(query.device()) : 0;
+  const int64_t seed =
+      dropout > 0 ? runtime::advance_default_generator(query.device().index()).key() : 0;
   call.attention.out = output_heads(out);
   call.attention.maximum = output_heads(maximum.unsqueeze(3));
   call.attention.sum = output_heads(sum.unsqueeze(3));

@@ -1,0 +1,153 @@
+#include "ops/npu/attention/cache.h"
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/TensorOperators.h>
+
+#include <numeric>
+
+#include "ops/fused/checks.h"
+#include "ops/npu/quant/quantization.h"
+#include "ops/tensors.h"
+
+namespace softnpu::ops {
+namespace {
+
+constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
+
+// Upstream's antiquant modes.
+enum class Granularity : uint8_t { channel, token, head, token_and_head, slot, slot_and_head };
+
+// From [sequences, heads, tokens] to [batch, heads, rows, 1] of the keys, which may be used pages.
+Tensor by_token(const Tensor& parameter, const AttentionProblem& problem) {
+  const int64_t rows = problem.key.size(2);
+  if (!problem.paged) return parameter.narrow(2, 0, rows).unsqueeze(3);
+  return parameter.narrow(2, 0, problem.pages_per_sequence * rows)
+      .unflatten(2, {problem.pages_per_sequence, rows})
+      .transpose(1, 2)
+      .flatten(0, 1)
+      .unsqueeze(3);
+}
+
+}  // namespace
+
+Tensor by_channel(std::string_view name, const Tensor& parameter, int64_t heads, int64_t width) {
+  if (!parameter.defined()) return parameter;
+  const int64_t count = parameter.numel();
+  TORCH_CHECK(count == 1 || count == heads || count == heads * width, name,
+              " must have one element, or one for each of ", heads, " heads or ", heads * width,
+              " channels, but has shape ", parameter.sizes());
+  return decode_scale(parameter).reshape({count == 1 ? 1 : heads, 1, -1});
+}
+
+UsedPages::UsedPages(AttentionProblem& problem) : cache_pages_(problem.key.size(0)) {
+  if (!problem.paged) return;
+  indices_ = empty_on(problem.key.device(), {std::ssize(problem.pages)}, at::kLong);
+  std::ranges::copy(problem.pages, indices_.mutable_data_ptr<int64_t>());
+  std::iota(problem.pages.begin(), problem.pages.end(), 0);
+}
+
+Tensor UsedPages::of(std::string_view name, const Tensor& cache) const {
+  if (!indices_.defined() || !cache.defined()) return cache;
+  TORCH_CHECK(cache.dim() > 0 && cache.size(0) == cache_pages_, name, " must have ", cache_pages_,
+              " blocks, but has shape ", cache.sizes());
+  return cache.index_select(0, indices_);
+}
+
+KeyValueCache::KeyValueCache(const Arguments& args, Layout layout)
+    : args_(args),
+      layout_(layout),
+      query_heads_(expect_between("num_heads", args.integer("num_heads"), 1, kLargest)),
+      key_heads_(
+          expect_between("num_key_value_heads", args.integer("num_key_value_heads"), 0, kLargest)),
+      paged_(args.has("block_table")) {
+  if (key_heads_ == 0) key_heads_ = query_heads_;
+}
+
+// Tiled pages keep a fifth dimension: [pages, heads, rows, tiles, tile width].
+Tensor KeyValueCache::view(std::string_view name, const Tensor& tensor) const {
+  if (!paged_ || !tensor.defined()) return layout_.view(name, tensor, key_heads_);
+  expect_dims(name, tensor, 3, 5);
+  if (tensor.dim() == 5) return tensor.transpose(2, 3);
+  if (tensor.dim() == 3) return Layout("BSH").view(name, tensor, key_heads_);
+  return Layout(tensor.sym_size(1) == key_heads_ ? "BNSD" : "BSND").view(name, tensor, key_heads_);
+}
+
+c10::SymInt KeyValueCache::value_width() const {
+  const Tensor value = view("value", args_.tensor("value"));
+  return value.sym_size(3) * (value.dim() == 5 ? value.sym_size(4) : 1) *
+         (value.scalar_type() == at::kInt ? kInt4PerWord : 1);
+}
+
+std::vector<Range> KeyValueCache::load(AttentionProblem& problem, int64_t sequences,
+                                       bool keeps_integers) {
+  problem.paged = paged_;
+  problem.key = view("key", args_.tensor("key"));
+  problem.value = view("value", args_.tensor("value"));
+  key_rope_ = view("key_rope", args_.tensor("key_rope"));
+  const int64_t rows = problem.key.size(2);
+
+  // npu_incre_flash_attention has one list of lengths, and it is for the keys.
+  const bool is_incremental = !args_.has("sparse_mode");
+  const char* name = is_incremental ? "actual_seq_lengths" : "actual_seq_lengths_kv";
+  const std::vector<int64_t> lengths = args_.integers(name);
+  std::vector<Range> keys;
+  if (paged_) {
+    TORCH_CHECK(args_.integer("block_size") == rows, "block_size is ", args_.integer("block_size"),
+                ", but the blocks of key have ", rows, " rows");
+    keys = problem.read_pages(args_.tensor("block_table"), name, lengths, sequences);
+  } else {
+    // vllm-ascend passes it for every call.
+    args_.accept_hints({"block_size"});
+    keys = layout_.is_packed() ? packed_ranges(name, lengths, Lengths::cumulative, rows)
+                               : leading_ranges(name, lengths, problem.key.size(0), rows);
+  }
+
+  const auto is_ready = [](const Tensor& t) { return t.dim() == 4 && t.is_floating_point(); };
+  if (is_ready(problem.key) && is_ready(problem.value) && !key_rope_.defined()) return keys;
+  const UsedPages used(problem);
+  const auto convert = [&](const std::string& role, const Tensor& cache) {
+    const Tensor part = used.of(role, cache).flatten(3);
+    if (part.is_floating_point()) return part;
+    expect_dtype(role, part, {at::kChar, at::kInt});
+    const Tensor integers = part.scalar_type() == at::kInt ? unpack_int4(part) : part;
+    return keeps_integers ? integers.to(at::kFloat) : dequantize(role, integers, used, problem);
+  };
+  problem.key = convert("key", problem.key);
+  problem.value = convert("value", problem.value);
+  if (key_rope_.defined()) key_rope_ = used.of("key_rope", key_rope_).flatten(3);
+  return keys;
+}
+
+// (integers + offset) * scale. Key and value have their own parameters, or share stacked ones.
+Tensor KeyValueCache::dequantize(const std::string& name, const Tensor& integers,
+                                 const UsedPages& used, const AttentionProblem& problem) const {
+  const bool stacked = !args_.has(name + "_antiquant_scale");
+  const std::string prefix = stacked ? "antiquant_" : name + "_antiquant_";
+  TORCH_CHECK(args_.has(prefix + "scale"), name, " holds integers, so it needs an antiquant_scale");
+  const auto granularity = static_cast<Granularity>(
+      expect_between(prefix + "mode", args_.integer(prefix + "mode", 0), 0, stacked ? 1 : 5));
+  const int64_t heads = integers.size(1);
+  const auto parameter = [&](const std::string& argument) {
+    Tensor given = args_.tensor(argument);
+    expect_floating(argument, given);
+    TORCH_CHECK(given.dim() > 0 && (!stacked || given.size(0) == 2), argument, " has shape ",
+                given.sizes(), stacked ? ", but must stack the key's and the value's" : "");
+    if (stacked) given = given[name == "key" ? 0 : 1];
+    if (granularity == Granularity::channel || granularity == Granularity::head)
+      return by_channel(argument, given, heads, integers.size(3));
+    const bool by_head =
+        granularity == Granularity::token_and_head || granularity == Granularity::slot_and_head;
+    expect_dims(argument, given, 2, 4);
+    given = given.reshape({-1, by_head ? heads : 1, given.size(-1)});
+    given = granularity >= Granularity::slot ? used.of(argument, given).unsqueeze(3)
+                                             : by_token(given, problem);
+    TORCH_CHECK(at::is_expandable_to(given.sizes(), integers.sizes()), argument, ", of shape ",
+                args_.tensor(argument).sizes(), ", does not have a value for each token");
+    return given;
+  };
+  Tensor result = integers.to(at::kFloat);
+  if (args_.has(prefix + "offset")) result.add_(parameter(prefix + "offset"));
+  return result.mul_(parameter(prefix + "scale"));
+}
+
+}  // namespace softnpu::ops

@@ -1,0 +1,242 @@
+#include "ops/npu/attention/training.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/zeros.h>
+
+#include "ops/fused/checks.h"
+#include "ops/npu/attention/layout.h"
+#include "ops/npu/attention/statistics.h"
+#include "runtime/generator.h"
+
+namespace softnpu::ops {
+namespace {
+
+using runtime::GeneratorState;
+
+constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
+
+// Version 3 has tensors where the others have lists and numbers.
+std::vector<int64_t> integers_of(const Arguments& args, std::string_view name) {
+  if (!args.has(name)) return {};
+  if (args[name].isTensor()) return read_integers(name, args.tensor(name), -kLargest - 1, kLargest);
+  return args[name].isList() ? args.integers(name) : std::vector{args.integer(name)};
+}
+
+GeneratorState given_state(const Arguments& args) {
+  const auto number = [&](std::string_view name) -> uint64_t {
+    const std::vector<int64_t> values = integers_of(args, name);
+    TORCH_CHECK(values.size() <= 1, name, " must be one number, but has ", values.size());
+    return values.empty() ? 0 : values[0];
+  };
+  return {number("seed"), number("offset")};
+}
+
+// What the forward and backward calls both say.
+struct Call {
+  explicit Call(const Arguments& args) : layout(args.text("input_layout")) {
+    expect_one_of("input_layout", args.text("input_layout"), {"BSH", "SBH", "BSND", "BNSD", "TND"});
+    args.accept_hints({"inner_precise", "gen_mask_parallel", "sync", "numels"});
+    read_operands(args);
+    problem.scale = args.real(args.has("scale") ? "scale" : "scale_value");
+    const double keep = args.real("keep_prob");
+    TORCH_CHECK(keep > 0 && keep <= 1, "keep_prob must be in (0, 1], but got ", keep);
+    problem.dropout = 1 - keep;
+    bool by_token = false;
+    if (layout.is_packed())
+      by_token = expect_one_of("softmax_layout", args.text("softmax_layout"), {"", "TND"}) == 1;
+    const std::vector<Range> queries =
+        args.are_fake() ? std::vector<Range>() : read_sequences(args);
+    if (layout.is_packed()) format = {queries, by_token};
+  }
+
+  void read_operands(const Arguments& args) {
+    const Tensor query = args.tensor("query");
+    const Tensor key = args.tensor("key");
+    expect_dtype("key", key, query.scalar_type());
+    expect_dtype("value", args.tensor("value"), query.scalar_type());
+    heads = expect_between("head_num", args.integer("head_num"), 1, kLargest);
+    problem.query = layout.view("query", query, heads);
+    width = problem.query.sym_size(3);
+    TORCH_CHECK(width > 0 && key.dim() > 0, "query and key must have columns, but have shapes ",
+                query.sym_sizes(), " and ", key.sym_sizes());
+    problem.key = layout.view("key", key, layout.has('H') ? key.sym_size(-1) / width : -1);
+    key_heads = problem.key.sym_size(1);
+    problem.value = layout.view("value", args.tensor("value"), key_heads);
+    problem.sinks = args.tensor("sink");
+    problem.check_shapes();
+    problem.append_rope(layout.view("query_rope", args.tensor("query_rope"), heads),
+                        layout.view("key_rope", args.tensor("key_rope"), key_heads));
+  }
+
+  std::vector<Range> read_sequences(const Arguments& args) {
+    const auto ranges = [&](std::string_view name, const Tensor& operand) {
+      if (!layout.is_packed()) return leading_ranges(name, {}, operand.size(0), operand.size(2));
+      return packed_ranges(name, integers_of(args, name), Lengths::cumulative, operand.size(2));
+    };
+    std::vector<Range> queries = ranges("actual_seq_qlen", problem.query);
+    problem.set_sequences(queries, ranges("actual_seq_kvlen", problem.key), layout.is_packed());
+    return queries;
+  }
+
+  void read_biases(const Arguments& args) {
+    const int64_t pse_type = args.integer("pse_type", 1);
+    TORCH_CHECK_NOT_IMPLEMENTED(pse_type == 0 || pse_type == 1, "pse_type must be 0 or 1, but got ",
+                                pse_type);
+    if (args.has("pse") && !layout.is_packed()) {
+      const Tensor pse = args.tensor("pse");
+      expect_floating("pse", pse);
+      expect_dims("pse", pse, 4);
+      TORCH_CHECK((pse.size(2) == 1 || pse.size(2) == problem.query.size(2)) &&
+                      pse.size(3) == problem.key.size(2),
+                  "pse must have a row for each query, or one, and a column for each key, but has "
+                  "shape ",
+                  pse.sizes());
+      scales_pse = pse_type == 1;
+      problem.add_bias("pse", scales_pse ? pse.to(at::kFloat) * problem.scale : pse);
+    }
+    // Version 2 mended the spelling.
+    const bool misspelt = args.has("pre_tockens");
+    problem.apply_mask(args.tensor("atten_mask"), args.integer("sparse_mode"),
+                       args.integer(misspelt ? "pre_tockens" : "pre_tokens"),
+                       args.integer(misspelt ? "next_tockens" : "next_tokens"));
+  }
+
+  int64_t weights() {
+    return static_cast<int64_t>(kernels::number_weights(problem.sequences, problem.query.size(1)));
+  }
+
+  Layout layout;
+  AttentionProblem problem;
+  StatisticsFormat format;
+  c10::SymInt heads;
+  c10::SymInt key_heads;
+  c10::SymInt width;  // without the rotary part
+  bool scales_pse = true;
+};
+
+GeneratorState dropout_state(const Arguments& args, Call& call) {
+  const GeneratorState given = given_state(args);
+  const Tensor mask = args.tensor("dropout_mask");
+  if (call.problem.dropout == 0) return given;
+  const Tensor& query = call.problem.query;
+  if (mask.defined()) {
+    // The chip's backward pass makes the mask again, so no other mask would have a right gradient.
+    const Tensor bits = dropout_bits(call.weights(), call.problem.dropout, given.seed, given.offset,
+                                     query.options());
+    TORCH_CHECK(mask.scalar_type() == at::kByte && mask.flatten().equal(bits),
+                "dropout_mask must be what _npu_dropout_gen_mask gives for this size, keep_prob, "
+                "seed and offset");
+  }
+  if (mask.defined() || given.seed != 0) return given;
+  return runtime::advance_default_generator(query.device().index());
+}
+
+// The sink is a key whose value is zero.
+Tensor sink_gradient(const Tensor& sinks, const Statistics& statistics, const Tensor& out,
+                     const Tensor& grad) {
+  const Tensor weight = (sinks.view({-1, 1, 1}) - statistics.log_sum()).exp();
+  const Tensor mean = (out.to(at::kFloat) * grad.to(at::kFloat)).sum(3, /*keepdim=*/true);
+  return (weight.masked_fill(statistics.sum == 0, 0) * mean).sum({0, 2, 3}).neg();
+}
+
+}  // namespace
+
+Tensor dropout_bits(int64_t weights, double dropout, int64_t seed, int64_t offset,
+                    const at::TensorOptions& options) {
+  constexpr int64_t kPadding = 128;
+  Tensor bits = at::empty({kernels::round_up(weights, kPadding) / 8}, options.dtype(at::kByte));
+  if (bits.is_meta()) return bits;
+  const GeneratorState state{static_cast<uint64_t>(seed), static_cast<uint64_t>(offset)};
+  kernels::dropout_mask({std::span(bits.mutable_data_ptr<uint8_t>(), bits.numel()),
+                         static_cast<float>(dropout), state.key()});
+  return bits;
+}
+
+int64_t count_weights(const Arguments& args) { return Call(args).weights(); }
+
+Results fusion_attention(const Arguments& args) {
+  Call call(args);
+  AttentionProblem& problem = call.problem;
+  const Tensor& query = problem.query;
+  const Tensor out = call.layout.empty(query, problem.value.sym_size(3), query.scalar_type());
+  Statistics statistics;
+  GeneratorState state{0, 0};
+  if (args.are_fake()) {
+    statistics.maximum = statistics.sum = Layout("BNSD").empty(query, 1, at::kFloat);
+  } else {
+    call.read_biases(args);
+    state = dropout_state(args, call);
+    problem.seed = state.key();
+    args.refuse_unread();
+    statistics = problem.attend(call.layout.view("out", out, call.heads));
+  }
+  const auto as_tensor = [&](uint64_t number) {
+    return at::full({1}, static_cast<int64_t>(number), query.options().dtype(at::kLong));
+  };
+  return {out,
+          call.format.write(statistics.maximum),
+          call.format.write(statistics.sum),
+          at::empty({0}, query.options()),
+          as_tensor(state.seed),
+          as_tensor(state.offset)};
+}
+
+Results fusion_attention_backward(const Arguments& args) {
+  Call call(args);
+  AttentionProblem& problem = call.problem;
+  const Layout& layout = call.layout;
+  const auto empty_like = [&](const Tensor& operand) {
+    return layout.empty(operand, operand.sym_size(3), operand.scalar_type());
+  };
+  const auto empty_for = [&](const Tensor& argument, at::ScalarType dtype) {
+    return at::empty_symint(argument.defined() ? argument.sym_sizes() : c10::SymIntArrayRef({0}),
+                            problem.query.options().dtype(dtype));
+  };
+  const at::ScalarType dtype = problem.query.scalar_type();
+  const Tensor pse = args.has("pse") && args.flag("wants_pse", true) && !layout.is_packed()
+                         ? args.tensor("pse")
+                         : Tensor();
+  args.accept_hints({"wants_pse", "softmax_in"});
+  Results results{empty_like(problem.query),
+                  empty_like(problem.key),
+                  empty_like(problem.value),
+                  empty_for(pse, pse.defined() ? pse.scalar_type() : dtype),
+                  empty_for({}, dtype),
+                  empty_for({}, dtype),
+                  empty_for(problem.sinks, at::kFloat)};
+  AttentionGrads grads{layout.view("query", results[0].toTensor(), call.heads),
+                       layout.view("key", results[1].toTensor(), call.key_heads),
+                       layout.view("value", results[2].toTensor(), call.key_heads)};
+
+  if (!args.are_fake()) {
+    call.read_biases(args);
+    problem.seed = given_state(args).key();
+    const Tensor out = layout.view("attention_in", args["attention_in"].toTensor(), call.heads);
+    const Tensor grad = layout.view("dy", args.tensor("dy"), call.heads);
+    const Statistics statistics{call.format.read("softmax_max", args["softmax_max"].toTensor()),
+                                call.format.read("softmax_sum", args["softmax_sum"].toTensor())};
+    if (pse.defined()) {
+      grads.products = at::zeros({out.size(0), out.size(1), out.size(2), problem.key.size(2)},
+                                 out.options().dtype(at::kFloat));
+    }
+    problem.differentiate(out, grad, statistics, grads);
+    if (pse.defined()) {
+      const Tensor total = grads.products.sum_to_size(pse.sizes());
+      results[3].toTensor().copy_(call.scales_pse ? total : total / problem.scale);
+    }
+    if (problem.sinks.defined()) results[6] = sink_gradient(problem.sinks, statistics, out, grad);
+  }
+  if (!args.has("query_rope")) return results;
+  for (size_t i = 0; const Tensor& both : {grads.query, grads.key}) {
+    const auto part = [&](const c10::SymInt& first, const c10::SymInt& end) {
+      return layout.arrange(both.slice_symint(3, first, end)).clone();
+    };
+    results[i] = part(0, call.width);
+    results[4 + i++] = part(call.width, both.sym_size(3));
+  }
+  return results;
+}
+
+}  // namespace softnpu::ops
