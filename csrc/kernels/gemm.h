@@ -1,6 +1,8 @@
 // The matrix product.
 #pragma once
 
+#include <span>
+
 #include "kernels/matrix.h"
 
 namespace softnpu::kernels {
@@ -44,5 +46,31 @@ struct BatchedGemm {
   Strides strides;
 };
 SOFTNPU_KERNEL(batched_gemm, BatchedGemm);
+
+// Products of any shapes, whose results do not overlap. A processor with bfloat16 instructions uses
+// them here, and they take subnormal numbers for zero.
+using Gemms = std::span<const Gemm>;
+SOFTNPU_KERNEL(grouped_gemm, Gemms);
+
+struct Int8Matrix {
+  const int8_t* data;
+  int64_t row_stride;
+  int64_t col_stride;
+};
+
+// out = (a * b + bias) * col_scale * row_scale + addend. The bracket is exact in int32, and the
+// rest is in fp32. All after `out` are optional.
+struct Int8Gemm {
+  Int8Matrix a;  // [m, depth], with a column stride of 1
+  Int8Matrix b;  // [depth, n], with either stride 1
+  int64_t depth;
+  Matrix out;              // [m, n]; without col_scale, labelled f32 and given the int32 bracket
+  const int32_t* bias;     // [n]
+  const float* col_scale;  // [n]
+  const float* row_scale;  // [m]
+  Matrix addend;           // [m, n]
+};
+using Int8Gemms = std::span<const Int8Gemm>;
+SOFTNPU_KERNEL(grouped_int8_gemm, Int8Gemms);
 
 }  // namespace softnpu::kernels

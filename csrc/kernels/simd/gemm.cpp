@@ -1,6 +1,7 @@
 // The packed matrix product. A block of b is packed to stay in L2; then each strip of kTileRows
 // rows of a stays in L1 while the block's panels stream past it.
 #include <limits>
+#include <vector>
 
 #include "kernels/scratch.h"
 #include "kernels/simd/gemm_parts.h"
@@ -118,6 +119,27 @@ int64_t choose_row_shares(const Gemm& product, int64_t threads) {
   return best;
 }
 
+// Rectangle `share` of those that `threads` threads take.
+Part part_of(const Gemm& product, int64_t share, int64_t threads) {
+  const int64_t row_shares = has_few_rows(product) ? 1 : choose_row_shares(product, threads);
+  const int64_t col_shares = threads / row_shares;
+  return {share_of(product.out.rows, share / col_shares, row_shares),
+          share_of(product.out.cols, share % col_shares, col_shares, kLanes)};
+}
+
+// In multiply-adds, with the reading of b and the writing of `out`.
+int64_t work_of(const Gemm& product) {
+  const Matrix& out = product.out;
+  return out.rows == 0 ? 0 : (out.rows + kFewRows) * out.cols * (product.a.cols + kLanes);
+}
+
+bool suits_bfloat16_pairs(const Gemm& product) {
+  const auto suits = [](const Matrix& operand) {
+    return operand.dtype == Dtype::bf16 && (operand.row_stride == 1 || operand.col_stride == 1);
+  };
+  return suits(product.a) && suits(product.b) && has_bfloat16_instructions();
+}
+
 }  // namespace
 
 void finish_product(const Gemm& product, const Matrix& sums) {
@@ -148,20 +170,15 @@ void gemm_on_this_thread(const Gemm& product) {
 void gemm(const Gemm& requested) {
   if (requested.out.rows == 0 || requested.out.cols == 0) return;
   const Gemm product = oriented(requested);
-  const int64_t rows = product.out.rows;
-  const int64_t cols = product.out.cols;
   const bool few_rows = has_few_rows(product);
-  const int64_t threads =
-      threads_for(std::max(rows, kFewRows) * cols * product.a.cols, kThreadGrain);
-  const int64_t row_shares = few_rows ? 1 : choose_row_shares(product, threads);
-  const int64_t col_shares = threads / row_shares;
+  const int64_t threads = threads_for(
+      std::max(product.out.rows, kFewRows) * product.out.cols * product.a.cols, kThreadGrain);
   // The form is chosen for the whole product, so that the order of the sums ignores the cuts.
-  parallel_for(row_shares * col_shares, 1, [&](Range shares) {
+  parallel_for(threads, 1, [&](Range shares) {
     for (int64_t share = shares.begin; share < shares.end; ++share) {
-      const Gemm part = product.block(share_of(rows, share / col_shares, row_shares),
-                                      share_of(cols, share % col_shares, col_shares, kLanes));
-      if (part.out.rows == 0 || part.out.cols == 0) continue;
-      few_rows ? gemm_few_rows(part) : gemm_packed(part);
+      const auto [rows, cols] = part_of(product, share, threads);
+      if (rows.size() == 0 || cols.size() == 0) continue;
+      few_rows ? gemm_few_rows(product.block(rows, cols)) : gemm_packed(product.block(rows, cols));
     }
   });
 }
@@ -182,6 +199,46 @@ void batched_gemm(const BatchedGemm& batch) {
     for (int64_t i = range.begin; i < range.end; ++i) multiply(i);
   });
   for (int64_t i = whole; i < batch.count; ++i) multiply(i);
+}
+
+void share_products(Gemms products, c10::function_ref<void(size_t, Part)> body) {
+  // A product is cut if it would take more than this fraction of one thread's time.
+  constexpr int64_t kTasksPerThread = 8;
+  struct Task {
+    int64_t work;
+    size_t index;
+    Part part;
+  };
+  int64_t total = 0;
+  for (const Gemm& product : products) total += work_of(product);
+  const int64_t threads = threads_for(total, kThreadGrain);
+  const int64_t longest = std::max(total / (threads * kTasksPerThread), kThreadGrain);
+
+  std::vector<Task> tasks;
+  for (size_t index = 0; index < products.size(); ++index) {
+    const int64_t work = work_of(products[index]);
+    const int64_t shares = std::min(ceil_div(work, longest), threads);
+    for (int64_t share = 0; share < shares; ++share) {
+      const Part part = part_of(products[index], share, shares);
+      if (part.rows.size() > 0 && part.cols.size() > 0)
+        tasks.push_back({work / shares, index, part});
+    }
+  }
+  // The short tasks come last, and even out the threads.
+  std::ranges::sort(tasks, std::greater{}, &Task::work);
+  share_tasks(std::ssize(tasks), threads,
+              [&](int64_t task, int64_t /*worker*/) { body(tasks[task].index, tasks[task].part); });
+}
+
+void grouped_gemm(const Gemms& requested) {
+  std::vector<Gemm> products(requested.size());
+  std::ranges::transform(requested, products.begin(), oriented);
+  share_products(products, [&](size_t index, Part part) {
+    const Gemm& whole = products[index];
+    const Gemm product = whole.block(part.rows, part.cols);
+    if (has_few_rows(whole)) return gemm_few_rows(product);
+    suits_bfloat16_pairs(whole) ? gemm_bfloat16_pairs(product) : gemm_packed(product);
+  });
 }
 
 }  // namespace softnpu::kernels::SOFTNPU_ISA

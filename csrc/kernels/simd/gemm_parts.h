@@ -1,4 +1,4 @@
-// What the two forms of the matrix product share. Everything here runs on the calling thread.
+// What the forms of the matrix product share. All but share_products run on the calling thread.
 #pragma once
 
 #include "kernels/gemm.h"
@@ -12,10 +12,23 @@ inline constexpr int64_t kFewRows = 8;
 // Reads b once, where it lies. b has dense rows or dense columns.
 void gemm_few_rows(const Gemm& whole);
 
+// Both operands are bfloat16 with a stride of 1, and the processor multiplies that type itself.
+void gemm_bfloat16_pairs(const Gemm& product);
+
 // Chooses the form by the product's shape.
 void gemm_on_this_thread(const Gemm& product);
 
 // Writes product.out from the fp32 sums of a * b, which it overwrites.
 void finish_product(const Gemm& product, const Matrix& sums);
+
+// One thread's rectangle of a result.
+struct Part {
+  Range rows;
+  Range cols;
+};
+
+// Calls body(index, part) on all threads, until every product's result is covered. Only the
+// products' shapes and strides are read.
+void share_products(Gemms products, c10::function_ref<void(size_t, Part)> body);
 
 }  // namespace softnpu::kernels::SOFTNPU_ISA

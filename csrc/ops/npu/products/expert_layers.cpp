@@ -1,0 +1,212 @@
+// Products of experts with the activation that follows them.
+#include "ops/fused/checks.h"
+#include "ops/fused/operator.h"
+#include "ops/npu/products/product.h"
+#include "ops/npu/quant/quantization.h"
+
+namespace softnpu::ops {
+namespace {
+
+// The first half of the columns is activated, and multiplies the second.
+Tensor gate(const Tensor& x, Activation activation) {
+  const int64_t half = x.size(1) / 2;
+  return activate(x.narrow(1, 0, half), activation).mul(x.narrow(1, half, half));
+}
+
+// `values` has a row for each expert, and the rows of x up to ends[i] take row i.
+Tensor for_each_token(const Tensor& values, std::span<const int64_t> ends, const Tensor& x) {
+  if (ends.size() == 1) return values.flatten(0, -2);
+  const Tensor experts = group_of_each_row(ends, x.size(0), x.device());
+  return values.flatten(0, -2).index_select(0, experts.clamp_max(std::ssize(ends) - 1));
+}
+
+// Of the first layer or the second, whose arguments' names end in `suffix`.
+Projection read_ffn_layer(const Arguments& args, const std::string& suffix, const Tensor& input) {
+  const Tensor weight = plain_weight("weight" + suffix, args.tensor("weight" + suffix), input);
+  Projection layer{.weight = weight, .stacked = weight.dim() == 3};
+  if (!weight.is_floating_point()) {
+    const std::string name = (input.is_floating_point() ? "antiquant_scale" : "deq_scale") + suffix;
+    layer.set_scale(name, args[name].toTensor(), /*in_blocks=*/input.is_floating_point());
+    if (input.is_floating_point())
+      layer.set_zero("antiquant_offset" + suffix, args.tensor("antiquant_offset" + suffix));
+  }
+  layer.set_bias("bias" + suffix, args.tensor("bias" + suffix), input);
+  return layer;
+}
+
+std::vector<int64_t> read_expert_ends(const Arguments& args, const Projection& layer,
+                                      int64_t rows) {
+  if (!layer.stacked) return {rows};
+  const bool has_counts = !args.integers("expert_tokens").empty();
+  const std::string_view name = has_counts ? "expert_tokens" : "expert_tokens_index";
+  std::vector<int64_t> ends = args.integers(name);
+  TORCH_CHECK(std::ssize(ends) == layer.weight.size(0), "expert_tokens or expert_tokens_index ",
+              "must have an entry for each of ", layer.weight.size(0), " experts, but has ",
+              ends.size());
+  int64_t previous = 0;
+  for (int64_t& end : ends) {
+    expect_between(name, end, has_counts ? 0 : previous, rows);
+    previous = end += has_counts ? previous : 0;
+  }
+  TORCH_CHECK(previous == rows, name, " must cover ", rows, " rows, but covers ", previous);
+  return ends;
+}
+
+// The hidden values as int8. For an fp16 result, the chip does each of these steps in fp16.
+Tensor requantize(const Arguments& args, const Tensor& hidden, const Projection& next,
+                  std::span<const int64_t> ends) {
+  const Projection columns{.weight = next.weight.mT(), .stacked = next.stacked};
+  const auto read = [&](std::string_view name) {
+    expect_floating(name, args[name].toTensor());
+    const Tensor values = columns.per_column(name, args.tensor(name)).to(hidden.scalar_type());
+    return for_each_token(values, ends, hidden);
+  };
+  const Tensor scaled = hidden.mul(read("scale"));
+  return round_to(args.has("offset") ? scaled.add(read("offset")) : scaled, at::kChar);
+}
+
+Results ffn(const Arguments& args) {
+  using enum Activation;
+  constexpr std::array kActivations{fast_gelu, gelu, relu, silu, gelu, silu, relu};
+  constexpr size_t kFirstGated = 4;
+  const size_t choice =
+      expect_one_of("activation", args.text("activation"),
+                    {"fastgelu", "gelu", "relu", "silu", "geglu", "swiglu", "reglu"});
+  const bool is_gated = choice >= kFirstGated;
+  args.accept_hints({"inner_precise", "output_dtype"});
+  expect_dtype("x", args.tensor("x"), {at::kFloat, at::kHalf, at::kBFloat16, at::kChar});
+  const Tensor x = plain_input("x", args.tensor("x"));
+  const bool is_quantized = !x.is_floating_point();
+  const at::ScalarType dtype = is_quantized ? read_dtype(args, "output_dtype", at::kHalf,
+                                                         {at::kHalf, at::kBFloat16, at::kFloat})
+                                            : x.scalar_type();
+
+  expect_dims("weight1", args.tensor("weight1"), 2, 3);
+  expect_dims("weight2", args.tensor("weight2"), args.tensor("weight1").dim());
+  const Projection first = read_ffn_layer(args, "1", x);
+  TORCH_CHECK(!is_gated || first.cols() % 2 == 0,
+              "a gated activation needs an even number of columns, but weight1 has ", first.cols());
+  const c10::SymInt width = is_gated ? first.cols() / 2 : first.cols();
+  const Projection second = read_ffn_layer(args, "2", new_result(x, {0, width}, x.scalar_type()));
+  if (first.stacked)
+    expect_shape("weight2", second.weight, {first.weight.sym_size(0), width, second.cols()});
+  std::vector<c10::SymInt> shape = x.sym_sizes().vec();
+  shape.back() = second.cols();
+  const Tensor out = new_result(x, shape, dtype);
+  if (args.are_fake()) return {out};
+
+  const Tensor rows = as_rows(x);
+  const std::vector<int64_t> ends = read_expert_ends(args, first, rows.size(0));
+  Tensor hidden = new_result(x, {rows.size(0), first.cols()},
+                             is_quantized && dtype == at::kHalf ? at::kHalf : at::kFloat);
+  multiply_by_experts({rows, first, hidden}, ends);
+  hidden = is_gated ? gate(hidden, kActivations[choice]) : activate(hidden, kActivations[choice]);
+  if (is_quantized) hidden = requantize(args, hidden, second, ends);
+  multiply_by_experts({hidden, second, as_rows(out)}, ends);
+  return {out};
+}
+
+// What the two versions of the operator below pass in different forms.
+struct SwigluExperts {
+  Tensor weight;
+  Tensor weight_scale;
+  std::string_view assist_name;
+  Tensor assist;
+  bool in_blocks;
+};
+
+bool is_a8w4(const Tensor& x, const Tensor& weight) {
+  return x.scalar_type() == at::kChar && weight.scalar_type() == at::kInt;
+}
+
+// Rows after the last group get zeros, and a scale of zero.
+Results swiglu_quant(const Arguments& args, const SwigluExperts& experts) {
+  expect_dtype("x", args.tensor("x"), {at::kChar, at::kInt});
+  expect_dims("x", args.tensor("x"), 2);
+  const Tensor x = plain_input("x", args.tensor("x"));
+  Projection layer{.weight = plain_weight("weight", untiled(experts.weight), x), .stacked = true};
+  expect_dims("weight", layer.weight, 3);
+  TORCH_CHECK(layer.cols() % 2 == 0 && layer.weight.sym_size(0) > 0,
+              "weight must have an expert and an even number of columns, but has shape ",
+              experts.weight.sym_sizes());
+  layer.set_scale("weight_scale", experts.weight_scale, experts.in_blocks);
+  layer.set_assist(experts.assist_name, experts.assist);
+  const c10::SymInt rows = x.sym_size(0);
+  const c10::SymInt half = layer.cols() / 2;
+  const Tensor token_scale = token_scales("x_scale", args.tensor("x_scale"), rows);
+  expect_floating("smooth_scale", args.tensor("smooth_scale"));
+  const Tensor smooth =
+      Projection{.weight = layer.weight.narrow_symint(2, 0, half), .stacked = true}.per_column(
+          "smooth_scale", args.tensor("smooth_scale"));
+  const Tensor group_list = args.tensor("group_list");
+  expect_shape("group_list", group_list, {layer.weight.sym_size(0)});
+  const auto kind =
+      GroupList(expect_between("group_list_type", args.integer("group_list_type", 0), 0, 1));
+  if (args.are_fake())
+    return {new_result(x, {rows, half}, at::kChar), new_result(x, {rows}, at::kFloat)};
+
+  const std::vector<int64_t> ends = read_group_ends("group_list", group_list, kind, x.size(0));
+  const Tensor sums = new_result(x, {rows, layer.cols()}, at::kFloat);
+  multiply_by_experts({x, layer, sums, token_scale}, ends);
+  Tensor hidden = gate(sums, Activation::silu);
+  if (smooth.defined()) hidden.mul_(for_each_token(smooth, ends, hidden));
+  const Quantized result = quantize_per_token(hidden);
+  return {result.values, result.scale};
+}
+
+Results grouped_matmul_swiglu_quant(const Arguments& args) {
+  const Tensor x = args.tensor("x");
+  const Tensor weight = args.tensor("weight");
+  const Tensor assist = is_a8w4(x, weight) ? args.tensor("bias") : Tensor();
+  Results results = swiglu_quant(args, {weight, args.tensor("weight_scale"), "bias", assist, true});
+  // The offset of a symmetric quantisation.
+  results.emplace_back(new_result(x, {}, at::kFloat).zero_());
+  return results;
+}
+
+Tensor only_item(const Arguments& args, std::string_view name, bool is_required = true) {
+  const std::vector<Tensor> list = args.tensors(name);
+  if (list.empty() && !is_required) return {};
+  TORCH_CHECK(list.size() == 1, name, " must hold one tensor, but holds ", list.size());
+  return list[0];
+}
+
+Results grouped_matmul_swiglu_quant_v2(const Arguments& args) {
+  args.accept_hints({"tuning_config"});
+  // For both, 0 stands for the only choice.
+  if (args.integer("dequant_dtype", 0) != 0)
+    read_dtype(args, "dequant_dtype", at::kFloat, at::kFloat);
+  if (args.integer("quant_dtype", 0) != 0) read_dtype(args, "quant_dtype", at::kChar, at::kChar);
+  const Tensor weight = only_item(args, "weight");
+  const Tensor assist = is_a8w4(args.tensor("x"), weight)
+                            ? only_item(args, "weight_assist_matrix", /*is_required=*/false)
+                            : Tensor();
+  const bool in_blocks = expect_between("dequant_mode", args.integer("dequant_mode", 0), 0, 1) == 1;
+  return swiglu_quant(
+      args, {weight, only_item(args, "weight_scale"), "weight_assist_matrix", assist, in_blocks});
+}
+
+const Registration registration{
+    {.schema =
+         "npu_ffn(Tensor x, Tensor weight1, Tensor weight2, str activation, *, int[]? "
+         "expert_tokens=None, int[]? expert_tokens_index=None, Tensor? bias1=None, Tensor? "
+         "bias2=None, Tensor? scale=None, Tensor? offset=None, Tensor? deq_scale1=None, Tensor? "
+         "deq_scale2=None, Tensor? antiquant_scale1=None, Tensor? antiquant_scale2=None, Tensor? "
+         "antiquant_offset1=None, Tensor? antiquant_offset2=None, int? inner_precise=None, "
+         "ScalarType? output_dtype=None) -> Tensor",
+     .body = ffn},
+    {.schema = "npu_grouped_matmul_swiglu_quant(Tensor x, Tensor weight, Tensor group_list, Tensor "
+               "weight_scale, Tensor x_scale, *, Tensor? bias=None, Tensor? offset=None) -> "
+               "(Tensor, Tensor, Tensor)",
+     .body = grouped_matmul_swiglu_quant},
+    {.schema = "npu_grouped_matmul_swiglu_quant_v2(Tensor x, Tensor[] weight, Tensor[] "
+               "weight_scale, Tensor x_scale, Tensor group_list, *, Tensor? smooth_scale=None, "
+               "Tensor[]? weight_assist_matrix=None, Tensor? bias=None, int? dequant_mode=0, int? "
+               "dequant_dtype=0, int? quant_mode=0, int? quant_dtype=1, int? group_list_type=0, "
+               "int[]? tuning_config=None, int? x_dtype=None, int? weight_dtype=None, int? "
+               "weight_scale_dtype=None, int? x_scale_dtype=None) -> (Tensor, Tensor)",
+     .body = grouped_matmul_swiglu_quant_v2},
+};
+
+}  // namespace
+}  // namespace softnpu::ops
