@@ -63,3 +63,10 @@ def test_set_option(internal_formats):
     with pytest.raises(ValueError, match="ACL_PRECISION_MODE must be one of"):
         torch.npu.set_option({"ALLOW_INTERNAL_FORMAT": "enable", "ACL_PRECISION_MODE": "fast"})
     assert not torch.npu.config.allow_internal_format
+
+
+def test_an_option_can_be_read_back(internal_formats):
+    from torch_npu._C import _npu_getOption
+
+    assert _npu_getOption("ALLOW_INTERNAL_FORMAT") == b"enable"
+    assert _npu_getOption("NEVER_SET") is None
