@@ -8,7 +8,7 @@
 namespace softnpu::kernels::SOFTNPU_ISA {
 namespace {
 
-// With 8 key heads of width 128, this run and the next take a quarter of a small L2.
+// With 8 key heads of width 128, this run and the next take 256 KiB of L2 in half precision.
 constexpr int64_t kRunKeys = 32;
 // Queries that share each load of a key or value.
 constexpr int64_t kMostRows = kTileVectors == 1 ? 2 : 4;
@@ -118,7 +118,8 @@ class FewQueries {
     for_each_head([&](const Head& head, Range rows) {
       convert({head.by_query(call_.query), query_.row_range(rows)});
       std::fill_n(maximum_ + rows.begin, queries_, head.first_maximum());
-      std::fill_n(sum_ + rows.begin, queries_, head.first_sum());
+      for (int64_t row = rows.begin; row < rows.end; ++row)
+        store_vec(sums_.at(row), Vec(head.first_sum() / kLanes));
     });
 
     const Head first(call_, sequence_, heads_.begin);
@@ -131,7 +132,7 @@ class FewQueries {
       const auto prefetcher = [&](const Heads& heads) {
         Matrix rows = first.by_key(heads, next);
         rows.cols *= groups_;
-        return Prefetcher(rows);
+        return Prefetcher(rows, ceil_div(group_rows_, kMostRows));
       };
       Prefetcher next_keys = prefetcher(call_.key);
       Prefetcher next_values = prefetcher(call_.value);
@@ -190,34 +191,36 @@ class FewQueries {
       scores[v] = select((key >= Vec(seen.begin)) & (key < Vec(seen.end)), score, Vec(-kInfinity));
       largest = at::vec::clamp_min(largest, scores[v]);
     });
-    const float maximum = at::vec::vec_reduce_all<float>(
-        [](Vec a, Vec b) { return at::vec::clamp_min(a, b); }, largest);
-    if (maximum > maximum_[row]) {
-      const float shrink = std::exp(maximum_[row] - maximum);
+    Vec sum = load_vec(sums_.at(row));
+    // Seldom true after the first runs, which spares the reduction across lanes.
+    if ((largest - Vec(maximum_[row])).zero_mask() != (1 << kLanes) - 1) {
+      const float maximum = at::vec::vec_reduce_all<float>(
+          [](Vec a, Vec b) { return at::vec::clamp_min(a, b); }, largest);
+      const float shrink = maximum == -kInfinity ? 1 : std::exp(maximum_[row] - maximum);
       maximum_[row] = maximum;
-      sum_[row] *= shrink;
+      sum = sum * Vec(shrink);
       float* out = out_.at(row);
       for (int64_t i = 0; i < out_.cols; i += kLanes)
         store_vec(out + i, load_vec(out + i) * Vec(shrink));
     }
     const Vec offset = exp_offset(Vec(maximum_[row]));
-    Vec sum(0.F);
     unroll<kRunKeys / kLanes>([&](auto v) {
       const Vec weight = exp(scores[v] - offset);
       store_vec(products + v * kLanes, weight);
       sum = sum + weight;
     });
-    sum_[row] += sum_lanes(sum);
+    store_vec(sums_.at(row), sum);
   }
 
   void write(const Head& head, Range rows) const {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const float factor = sum_[row] == 0 ? 0 : 1 / sum_[row];
+      const float sum = *sums_.at(row) = sum_lanes(load_vec(sums_.at(row)));
+      const float factor = sum == 0 ? 0 : 1 / sum;
       for (float& value : std::span(out_.at(row), out_.cols)) value *= factor;
     }
     convert({out_.row_range(rows), head.by_query(call_.out)});
     convert({fp32_matrix(maximum_ + rows.begin, queries_, 1, 1), head.by_query(call_.maximum)});
-    convert({fp32_matrix(sum_ + rows.begin, queries_, 1, 1), head.by_query(call_.sum)});
+    convert({sums_.block(rows, {0, 1}), head.by_query(call_.sum)});
   }
 
   const Attention& call_;
@@ -232,11 +235,11 @@ class FewQueries {
   int64_t width_ = call_.query.first.cols;
   int64_t value_width_ = call_.value.first.cols;
   Arena arena_{(rows_ + kRunKeys) *
-               (padded_stride(width_) + padded_stride(value_width_) + kRunKeys + 2)};
+               (padded_stride(width_) + padded_stride(value_width_) + 2 * kRunKeys)};
   Matrix query_ = arena_.take(rows_, width_);
   Matrix out_ = arena_.take(rows_, value_width_);
   float* maximum_ = arena_.take(rows_);
-  float* sum_ = arena_.take(rows_);
+  Matrix sums_ = arena_.take(rows_, kLanes);  // still to be added across the lanes
   Matrix scores_ = arena_.take(group_rows_, kRunKeys);
   float* bias_ = arena_.take(kRunKeys);
   Matrix key_buffer_ = arena_.take(kRunKeys, width_);

@@ -8,20 +8,23 @@ namespace softnpu::kernels::SOFTNPU_ISA {
 // stream faster than the many that a band of rows makes.
 class Prefetcher {
  public:
-  explicit Prefetcher(const Matrix& rows)
-      : row_(static_cast<const char*>(rows.data)),
+  // For a reader that goes over its own rows `passes` times, each fetch moves on by less.
+  explicit Prefetcher(const Matrix& rows, int64_t passes = 1)
+      : step_(ceil_div(64, passes)),
+        row_(static_cast<const char*>(rows.data)),
         row_bytes_(rows.cols * size_of(rows.dtype)),
         stride_bytes_(rows.row_stride * size_of(rows.dtype)) {}
 
   SOFTNPU_INLINE void fetch_line() {
     __builtin_prefetch(row_ + offset_, 0, 2);
-    offset_ += 64;
+    offset_ += step_;
     if (offset_ < row_bytes_) return;
     offset_ = 0;
     row_ += stride_bytes_;
   }
 
  private:
+  int64_t step_;
   const char* row_;
   int64_t offset_ = 0;
   int64_t row_bytes_;

@@ -12,6 +12,22 @@
 
 namespace softnpu::ops {
 
+namespace {
+
+// Of a tensor whose last dimension has size 1.
+Tensor with_copies(const Tensor& statistic) {
+  at::SymDimVector shape(statistic.sym_sizes());
+  shape.back() = kStatisticCopies;
+  Tensor copies = statistic.new_empty_symint(shape);
+  if (copies.is_meta()) return copies;
+  const InputRows column(statistic, 1);
+  kernels::convert({kernels::Matrix(column).transposed().repeated(kStatisticCopies).transposed(),
+                    output_rows(copies, kStatisticCopies)});
+  return copies;
+}
+
+}  // namespace
+
 Tensor StatisticsFormat::stored_rows(int64_t tokens, int64_t heads, c10::Device device) const {
   const Tensor result = empty_on(device, {tokens * heads}, at::kLong);
   auto* rows = result.mutable_data_ptr<int64_t>();
@@ -26,7 +42,7 @@ Tensor StatisticsFormat::stored_rows(int64_t tokens, int64_t heads, c10::Device 
 }
 
 Tensor StatisticsFormat::write(const Tensor& statistic) const {
-  if (!packed_) return statistic.repeat({1, 1, 1, kStatisticCopies});
+  if (!packed_) return with_copies(statistic);
   Tensor by_token = Layout("TND").arrange(statistic);
   if (!by_token_ && !statistic.is_meta()) {
     const Tensor flat = by_token.flatten();
@@ -34,7 +50,7 @@ Tensor StatisticsFormat::write(const Tensor& statistic) const {
         flat.index_copy(0, stored_rows(by_token.size(0), by_token.size(1), flat.device()), flat)
             .view_as(by_token);
   }
-  return by_token.repeat({1, 1, kStatisticCopies});
+  return with_copies(by_token);
 }
 
 Tensor StatisticsFormat::read(std::string_view name, const Tensor& stored) const {
