@@ -9,6 +9,11 @@ from benchmarks import (
     chart,
     dense,
     elementwise,
+    fused_attention,
+    fused_products,
+    fused_rows,
+    fused_tokens,
+    fused_training,
     harness,
     models,
     onnx_peer,
@@ -20,10 +25,25 @@ from softnpu import _C
 
 GROUPS = {
     group.name: group
-    for part in (recurrent, elementwise, dense, models, calls)
+    for part in (
+        recurrent,
+        elementwise,
+        dense,
+        models,
+        calls,
+        fused_rows,
+        fused_tokens,
+        fused_training,
+    )
     for group in part.GROUPS
 }
-REPORTS = {"scaling": scaling.report, "onnx": onnx_peer.report}
+REPORTS = {
+    "fusion": fused_attention.report_training,
+    "paged": fused_attention.report_decoding,
+    "grouped": fused_products.report,
+    "scaling": scaling.report,
+    "onnx": onnx_peer.report,
+}
 
 
 def print_row(*cells):
