@@ -1,5 +1,7 @@
 """The public names of Huawei's torch_npu, served by softnpu. This is not Huawei's software."""
 
+import importlib
+import os
 import sys
 
 import torch
@@ -40,3 +42,9 @@ torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
 allow_fake_host_tensors()
 _sharing.register()
 _patches.apply()
+
+_transfer = os.environ.get("TORCH_TRANSFER_TO_NPU", "0")
+if _transfer not in ("0", "1"):
+    raise ValueError(f"TORCH_TRANSFER_TO_NPU must be 0 or 1, but is {_transfer!r}")
+if _transfer == "1":
+    importlib.import_module("torch_npu.contrib.transfer_to_npu")

@@ -64,5 +64,7 @@ def _name_the_device_for_dlpack() -> None:
 def apply() -> None:
     torch.version.cann = CANN_VERSION  # type: ignore[attr-defined]
     _name_the_device_for_dlpack()
+    # So that a lazy module can move to the device before its first call.
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(Tensor.npu)  # type: ignore[attr-defined]
     torch.autograd.Variable._execution_engine = _CallingThreadEngine()
     _accept_half_input_in_recurrent_layers()

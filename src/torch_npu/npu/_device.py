@@ -30,6 +30,7 @@ __all__ = [
 Device = torch.device | str | int | None
 
 _FIRST_BF16_SOC = 220
+_accepted_types = {"npu"}  # transfer_to_npu adds "cuda"
 _deferred_calls: list[Callable[[], object]] = []
 
 
@@ -38,7 +39,7 @@ def _get_device_index(device: Device = None, optional: bool = True) -> int:
     if isinstance(device, str):
         device = torch.device(device)
     if isinstance(device, torch.device):
-        if device.type != "npu":
+        if device.type not in _accepted_types:
             raise ValueError(f"Expected an npu device, but got: {device}")
         device = device.index
     if device is None and not optional:

@@ -1,0 +1,1 @@
+"""Optional parts, each of which is imported by name."""

@@ -1,0 +1,202 @@
+"""Importing this module makes the process take "cuda" for "npu", and "nccl" for "hccl".
+
+Where torch has one inner function behind many public ones, that one is changed, so that names
+which were imported earlier follow too.
+"""
+
+import functools
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parameter import UninitializedTensorMixin
+from torch.utils._device import DeviceContext, _device_constructors
+
+from torch_npu import npu
+
+__all__: list[str] = []
+
+_CUDA_NAME = re.compile(r"cuda(:\d+)?|torch\.cuda\.\w+Tensor")
+_DEVICE_KEYWORDS = ("device", "device_type", "device_id", "map_location")
+# Beside those that follow the default device, which torch lists itself.
+_FACTORIES = (
+    *(f"{kind}_like" for kind in ("empty", "full", "ones", "rand", "randint", "randn", "zeros")),
+    "from_dlpack",
+    "normal",
+)
+_TENSOR_METHODS = (
+    *(f"new_{kind}" for kind in ("empty", "empty_strided", "full", "ones", "tensor", "zeros")),
+    "is_pinned",
+    "new",
+    "pin_memory",
+    "to",
+    "type",
+)
+_AUTOCAST_STATE = (
+    "get_autocast_dtype",
+    "is_autocast_enabled",
+    "set_autocast_dtype",
+    "set_autocast_enabled",
+)
+
+
+def _to_npu(value: Any) -> Any:
+    """The npu counterpart of a CUDA device or tensor type. Anything else comes back as it is."""
+    if isinstance(value, str) and _CUDA_NAME.fullmatch(value):
+        return value.replace("cuda", "npu")
+    if isinstance(value, torch.device) and value.type == "cuda":
+        return torch.device("npu", value.index)
+    return value
+
+
+def _translating(function: Callable[..., Any], first: int = 0) -> Callable[..., Any]:
+    """`function` with its devices translated. The arguments before `first` are not devices."""
+
+    @functools.wraps(function)
+    def translated(*args: Any, **kwargs: Any) -> Any:
+        for keyword in _DEVICE_KEYWORDS:
+            if keyword in kwargs:
+                kwargs[keyword] = _to_npu(kwargs[keyword])
+        return function(*args[:first], *[_to_npu(value) for value in args[first:]], **kwargs)
+
+    return translated
+
+
+def _translate(owner: object, *names: str, first: int = 0) -> None:
+    for name in names:
+        original = getattr(owner, name)
+        translated = _translating(original, first)
+        # TorchScript knows its built-in functions by identity.
+        if operator := torch.jit._builtins._find_builtin(original):
+            torch.jit._builtins._register_builtin(translated, operator)
+        setattr(owner, name, translated)
+
+
+def _assign(owner: object, **attributes: object) -> None:
+    for name, value in attributes.items():
+        setattr(owner, name, value)
+
+
+def _stand_in(original: Any) -> type:
+    """For a C type, whose constructor cannot be replaced. Its instances are the original's."""
+
+    class Transparent(type(original)):  # type: ignore[misc]
+        def __instancecheck__(cls, instance: object) -> bool:
+            return issubclass(type(instance), cls)
+
+        def __subclasscheck__(cls, subclass: type) -> bool:
+            return type.__subclasscheck__(original if cls is stand_in else cls, subclass)
+
+    def construct(cls: type, *args: Any, **kwargs: Any) -> Any:
+        return original.__new__(original if cls is stand_in else cls, *args, **kwargs)
+
+    members = {"__new__": _translating(construct), "__module__": "torch"}
+    stand_in: type = Transparent(original.__name__, (original,), members)
+    return stand_in
+
+
+def _transfer_factories() -> None:
+    # This call also fixes the cached set at the originals, which is what a device mode is shown.
+    for factory in _device_constructors():
+        name = factory.__name__.removeprefix("fft_")
+        for module in (torch, torch.fft, torch.nested):
+            if getattr(module, name, None) is factory:
+                _translate(module, name, first=1)
+    _translate(torch, *_FACTORIES, first=1)
+    _translate(torch, "get_device_module", "set_default_device")
+    _translate(DeviceContext, "__init__")
+    _assign(torch, Generator=_stand_in(torch.Generator), Event=_stand_in(torch.Event))
+
+
+def _transfer_tensors() -> None:
+    _translate(torch.Tensor, *_TENSOR_METHODS, first=1)
+    _translate(torch._C._nn, "_parse_to")  # for Module.to
+    for owner in (torch.Tensor, torch.UntypedStorage, torch.TypedStorage):
+        kind: Any = owner
+        _assign(owner, cuda=_translating(kind.npu, first=1), is_cuda=kind.is_npu)
+    UninitializedTensorMixin._allowed_methods.insert(0, torch.Tensor.to)
+
+
+def _transfer_checkpoints() -> None:
+    serialization = torch.serialization
+    restorer_for = serialization._get_restore_location
+
+    def restore(storage: Any, location: str) -> Any:
+        if not _CUDA_NAME.fullmatch(location):
+            return None
+        return serialization.default_restore_location(storage, _to_npu(location))
+
+    def translated_restorer_for(map_location: Any) -> Any:
+        if isinstance(map_location, dict):
+            # A key must match what a GPU wrote, and also what this script saved.
+            map_location = {_to_npu(old): new for old, new in map_location.items()} | map_location
+        return restorer_for(_to_npu(map_location))
+
+    serialization.register_package(19, lambda storage: None, restore)  # CUDA's priority is 20
+    _assign(serialization, _get_restore_location=translated_restorer_for)
+
+
+def _transfer_device_module() -> None:
+    npu._device._accepted_types.add("cuda")
+    for name in npu.__all__:
+        cuda_name = name.replace("NPU", "CUDA")
+        for module in (torch.cuda, torch.cuda.memory, torch.cuda.random):
+            if hasattr(module, cuda_name):
+                setattr(module, cuda_name, getattr(npu, name))
+    for name in ("mark", "range_end", "range_pop", "range_push", "range_start"):
+        setattr(torch.cuda.nvtx, name, getattr(npu.mstx, name))
+    activities = torch.profiler.ProfilerActivity
+    _assign(activities, CUDA=activities.PrivateUse1)
+    # The generators exist only once the device has started.
+    del torch.cuda.default_generators
+    _assign(torch.cuda, __getattr__=npu.__getattr__)
+
+    # Distributed checkpoints and DataParallel compare this answer with their tensors' device.
+    original = torch._utils._get_available_device_type
+    for name, module in list(sys.modules.items()):
+        if name.startswith("torch.") and vars(module).get(original.__name__) is original:
+            setattr(module, original.__name__, lambda: _to_npu(original()))
+
+
+def _transfer_mixed_precision() -> None:
+    _translate(torch.autocast, "__init__")
+    _translate(torch.amp, "custom_bwd", "custom_fwd")
+    _translate(torch, *_AUTOCAST_STATE)
+    is_enabled, start_scaler = torch.is_autocast_enabled, torch.GradScaler.__init__
+
+    # These two mean CUDA when no device is named.
+    def is_autocast_enabled(device_type: str = "npu") -> bool:
+        return is_enabled(device_type)
+
+    def init_scaler(self: torch.GradScaler, device: str = "npu", *args: Any, **kwargs: Any) -> None:
+        start_scaler(self, _to_npu(device), *args, **kwargs)
+
+    torch.jit._builtins._register_builtin(is_autocast_enabled, "aten::is_autocast_enabled")
+    _assign(torch, is_autocast_enabled=is_autocast_enabled)
+    _assign(torch, get_autocast_gpu_dtype=npu.get_autocast_dtype)
+    _assign(torch.GradScaler, __init__=init_scaler)
+    _assign(torch.cuda.amp, **{name: getattr(npu.amp, name) for name in npu.amp.__all__})
+
+
+def _transfer_distributed() -> None:
+    parse = dist.Backend.__new__
+
+    def parse_backend(cls: type[dist.Backend], name: str) -> Any:
+        return parse(cls, name).replace("nccl", "hccl").replace("cuda:", "npu:")
+
+    _assign(dist.Backend, __new__=staticmethod(parse_backend))
+    _translate(dist.distributed_c10d, "_new_process_group_helper", first=sys.maxsize)
+    _translate(dist.ProcessGroup, "_get_backend")
+    _translate(dist.DeviceMesh, "__init__")
+
+
+_transfer_factories()
+_transfer_tensors()
+_transfer_checkpoints()
+_transfer_device_module()
+_transfer_mixed_precision()
+if dist.is_available():
+    _transfer_distributed()
