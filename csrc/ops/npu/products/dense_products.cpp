@@ -182,6 +182,7 @@ Results transpose_batchmatmul(const Arguments& args) {
       new_result(x, {x.sym_size(1), batch, cols}, scale.defined() ? at::kFloat : x.scalar_type());
   if (!args.are_fake()) {
     std::vector<Product> products;
+    products.reserve(x.size(0));
     for (int64_t i = 0; i < x.size(0); ++i)
       products.push_back({x[i], {weight[i]}, out.select(1, i)});
     multiply(products);
