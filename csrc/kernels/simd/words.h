@@ -71,6 +71,14 @@ struct Int16Pairs {
     return Words(__builtin_convertvector(load_bits<Values>(from), Fields));
 #endif
   }
+
+#ifdef CPU_CAPABILITY_AVX2
+  // A panel is too narrow for the compiler to vectorise this well.
+  static Words interleave(const Value* first, const Value* second) {
+    return Words(
+        _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(_mm_loadu_si64(first), _mm_loadu_si64(second))));
+  }
+#endif
 };
 
 // These two are in assembly because the build may not assume them: callers ask the processor first.
@@ -148,6 +156,14 @@ struct Lines {
     const Value* __restrict from = data + word * kFields * depth_stride;
     const int64_t stride = depth_stride;
     const int64_t length = count;
+    const int64_t left = depth - word * kFields;
+    if constexpr (requires { Format::interleave(from, from); }) {
+      if (left >= kFields && length % kWordLanes == 0) {
+        for (int64_t i = 0; i < length; i += kWordLanes)
+          store_bits(to + i, Format::interleave(from + i, from + stride + i));
+        return;
+      }
+    }
     const auto write = [&](auto fields) SOFTNPU_INLINE {
 #pragma GCC ivdep
       for (int64_t i = 0; i < length; ++i) {
@@ -160,7 +176,6 @@ struct Lines {
         store_bits(to + i, bits);
       }
     };
-    const int64_t left = depth - word * kFields;
     left >= kFields ? write(std::integral_constant<int64_t, kFields>{}) : write(left);
   }
 };
