@@ -7,6 +7,7 @@
 #include "bridge/boxed.h"
 #include "kernels/probe.h"
 #include "ops/fused/operator.h"
+#include "python/graphs.h"
 #include "runtime/allocator.h"
 #include "runtime/block_cache.h"
 #include "runtime/device.h"
@@ -108,4 +109,5 @@ PYBIND11_MODULE(_C, module) {
   softnpu::python::bind_devices(module);
   softnpu::python::bind_memory(module);
   softnpu::python::bind_kernels(module);
+  softnpu::python::bind_graphs(module);
 }

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <vector>
 
+#include "runtime/capture.h"
 #include "runtime/device.h"
 
 namespace softnpu::runtime {
@@ -23,7 +24,10 @@ class DeviceGenerator final : public c10::GeneratorImpl {
       : GeneratorImpl({kNpu, device}, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
         state_(state) {}
 
-  void set_current_seed(uint64_t seed) override { state_ = {seed, 0}; }
+  void set_current_seed(uint64_t seed) override {
+    check_reseeding(seed);
+    state_ = {seed, 0};
+  }
   uint64_t current_seed() const override { return state_.seed; }
   uint64_t get_offset() const override { return state_.offset; }
 
@@ -50,6 +54,7 @@ class DeviceGenerator final : public c10::GeneratorImpl {
                 " bytes, but got ", bytes.numel());
     State state;
     std::memcpy(&state, bytes.data(), sizeof(State));
+    check_reseeding(state.seed);
     set_offset(state.offset);
     state_.seed = state.seed;
   }
@@ -62,6 +67,12 @@ class DeviceGenerator final : public c10::GeneratorImpl {
   }
 
  private:
+  // A graph records offsets only. It takes the seed that the generator has at each replay.
+  void check_reseeding(uint64_t seed) const {
+    TORCH_CHECK(seed == state_.seed || !is_capturing(),
+                "A generator's seed cannot change while a graph is being captured.");
+  }
+
   DeviceGenerator* clone_impl() const override {
     return new DeviceGenerator(device().index(), state_);
   }

@@ -4,6 +4,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include "runtime/capture.h"
 #include "runtime/device.h"
 #include "runtime/stream.h"
 
@@ -34,7 +35,10 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return {kNpu, exchange_device(checked_index(device.index()))};
   }
   c10::DeviceCapability getDeviceCapability(c10::Device /*device*/) const override { return {}; }
-  void synchronizeDevice(const c10::DeviceIndex device) const override { checked_index(device); }
+  void synchronizeDevice(const c10::DeviceIndex device) const override {
+    checked_index(device);
+    refuse_during_capture("Synchronizing a device");
+  }
 
   c10::Stream getStream(c10::Device device) const override {
     return current_stream(device.index());
@@ -53,7 +57,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return reinterpret_cast<void*>(stream.id());  // NOLINT(performance-no-int-to-ptr): only a name
   }
   bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
-  void synchronizeStream(const c10::Stream& /*stream*/) const override {}
+  void synchronizeStream(const c10::Stream& /*stream*/) const override {
+    refuse_during_capture("Synchronizing a stream");
+  }
 
   void record(void** event, const c10::Stream& /*stream*/, const c10::DeviceIndex /*device*/,
               const c10::EventFlag /*flag*/) const override {
@@ -65,7 +71,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
   void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
   bool queryEvent(void* /*event*/) const override { return true; }
-  void synchronizeEvent(void* /*event*/) const override {}
+  void synchronizeEvent(void* /*event*/) const override {
+    refuse_during_capture("Synchronizing an event");
+  }
   double elapsedTime(void* start, void* end, const c10::DeviceIndex /*device*/) const override {
     TORCH_CHECK(start != nullptr && end != nullptr,
                 "Both events must be recorded before they are timed.");

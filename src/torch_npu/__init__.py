@@ -35,7 +35,7 @@ torch._register_device_module("npu", npu)
 sys.modules.update(
     {
         f"torch.npu.{name}": getattr(npu, name)
-        for name in ("amp", "memory", "random", "streams", "utils")
+        for name in ("amp", "graphs", "memory", "random", "streams", "utils")
     }
 )
 torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)

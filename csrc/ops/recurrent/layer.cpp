@@ -5,7 +5,9 @@
 
 #include <algorithm>
 
+#include "graph/recorder.h"
 #include "ops/tensors.h"
+#include "runtime/capture.h"
 #include "runtime/device.h"
 
 namespace softnpu::ops {
@@ -52,12 +54,32 @@ kernels::Trace direction_trace(const kernels::RecurrentShape& shape, const at::T
                           : kernels::Trace{};
 }
 
-// `traces` is [directions, trace_floats], or undefined for inference.
-LayerResult run_forward(const Layer& layer, const at::Tensor& traces) {
+Layer with_tensors(Layer layer, at::ArrayRef<at::Tensor> tensors) {
+  layer.set_tensors(tensors);
+  return layer;
+}
+
+Layer without_tensors(const Layer& layer) {
+  return with_tensors(layer, variable_list(layer.tensors().size()));
+}
+
+struct ForwardPass {
+  LayerResult result;
+  at::Tensor traces;  // [directions, trace_floats], or undefined for inference
+};
+
+ForwardPass record_forward(const Layer& layer, bool keeps_traces);
+variable_list record_backward(const Layer& layer, const at::Tensor& traces,
+                              const LayerResult& grads, const std::vector<bool>& wanted);
+
+ForwardPass run_forward(const Layer& layer, bool keeps_traces) {
+  if (runtime::is_capturing()) return record_forward(layer, keeps_traces);
   const kernels::RecurrentShape shape = shape_of(layer);
   const c10::Device device = layer.sequence.device();
   const runtime::DeviceScope scope(device);
   const int64_t count = std::ssize(layer.directions);
+  const at::Tensor traces =
+      keeps_traces ? empty_on(device, {count, trace_floats(shape)}, at::kFloat) : at::Tensor();
   LayerResult result;
   if (layer.sequence_dtype)
     result.sequence = empty_on(device, {shape.rows(), count * shape.state}, *layer.sequence_dtype);
@@ -73,12 +95,13 @@ LayerResult run_forward(const Layer& layer, const at::Tensor& traces) {
   }
   kernels::recurrent_forward(
       {shape, input_matrix(layer.sequence), std::span(directions).first(count)});
-  return result;
+  return {result, traces};
 }
 
 // Returns gradients in the order of Layer::tensors, for those that are `wanted`.
 variable_list run_backward(const Layer& layer, const at::Tensor& traces, const LayerResult& grads,
                            const std::vector<bool>& wanted) {
+  if (runtime::is_capturing()) return record_backward(layer, traces, grads, wanted);
   const kernels::RecurrentShape shape = shape_of(layer);
   const runtime::DeviceScope scope(layer.sequence.device());
   variable_list results = layer.tensors();
@@ -100,6 +123,29 @@ variable_list run_backward(const Layer& layer, const at::Tensor& traces, const L
   kernels::recurrent_backward({shape, input_matrix(layer.sequence), output_matrix(targets.sequence),
                                std::span(directions).first(count)});
   return results;
+}
+
+// The two passes do not go through the dispatcher, so they tell a capture about themselves.
+ForwardPass record_forward(const Layer& layer, bool keeps_traces) {
+  const variable_list all = graph::record_kernel(
+      "recurrent_forward", layer.tensors(),
+      [bare = without_tensors(layer), keeps_traces](const variable_list& tensors) {
+        const auto [result, traces] = run_forward(with_tensors(bare, tensors), keeps_traces);
+        return variable_list{result.sequence, result.hn, result.cn, traces};
+      });
+  return {{all[0], all[1], all[2]}, all[3]};
+}
+
+variable_list record_backward(const Layer& layer, const at::Tensor& traces,
+                              const LayerResult& grads, const std::vector<bool>& wanted) {
+  variable_list inputs = layer.tensors();
+  inputs.insert(inputs.begin(), {traces, grads.sequence, grads.hn, grads.cn});
+  return graph::record_kernel("recurrent_backward", inputs,
+                              [bare = without_tensors(layer), wanted](const variable_list& all) {
+                                return run_backward(
+                                    with_tensors(bare, at::TensorList(all).slice(4)), all[0],
+                                    {all[1], all[2], all[3]}, wanted);
+                              });
 }
 
 // The same gradients, themselves differentiable.
@@ -153,15 +199,11 @@ LayerResult with_gaps(const Layer& layer, const variable_list& defined) {
 struct RecurrentLayer : torch::autograd::Function<RecurrentLayer> {
   static variable_list forward(AutogradContext* context, at::TensorList /*inputs*/,
                                const Layer* layer) {
-    const at::Tensor traces =
-        empty_on(layer->sequence.device(),
-                 {std::ssize(layer->directions), trace_floats(shape_of(*layer))}, at::kFloat);
-    const LayerResult result = run_forward(*layer, traces);
+    const auto [result, traces] = run_forward(*layer, /*keeps_traces=*/true);
 
     variable_list tensors = layer->tensors();
     auto saved = c10::make_intrusive<SavedLayer>();
-    saved->layer = *layer;
-    saved->layer.set_tensors(variable_list(tensors.size()));
+    saved->layer = without_tensors(*layer);
     context->saved_data["layer"] = c10::IValue::make_capsule(std::move(saved));
     tensors.push_back(traces);
     context->save_for_backward(std::move(tensors));
@@ -220,7 +262,7 @@ LayerResult run_layer(const Layer& layer) {
   if (!suits_kernel) return compose_layer(layer);
   const bool records =
       at::GradMode::is_enabled() && std::ranges::any_of(inputs, &at::Tensor::requires_grad);
-  if (!records) return run_forward(layer, {});
+  if (!records) return run_forward(layer, /*keeps_traces=*/false).result;
   return with_gaps(layer, RecurrentLayer::apply(at::TensorList(inputs), &layer));
 }
 

@@ -8,6 +8,7 @@ from torch_npu.npu import (
     _legacy_types,
     _no_effect,
     amp,
+    graphs,
     memory,
     random,
     streams,
@@ -16,18 +17,20 @@ from torch_npu.npu import (
 from torch_npu.npu._autocast import *
 from torch_npu.npu._device import *
 from torch_npu.npu._device import _get_device_index, _is_in_bad_fork, _lazy_call, _lazy_init
+from torch_npu.npu._graphed_callables import make_graphed_callables
 from torch_npu.npu._hardware import *
 from torch_npu.npu._mstx import mstx
 from torch_npu.npu._no_effect import *
 from torch_npu.npu._options import config, set_option
+from torch_npu.npu.graphs import *
 from torch_npu.npu.memory import *
 from torch_npu.npu.random import *
 from torch_npu.npu.streams import *
 
 globals().update(_legacy_types.TYPES)
 
-__all__ = ["config", "mstx", "set_option", *_legacy_types.TYPES]
-for _part in (_autocast, _device, _hardware, _no_effect, memory, random, streams):
+__all__ = ["config", "make_graphed_callables", "mstx", "set_option", *_legacy_types.TYPES]
+for _part in (_autocast, _device, _hardware, _no_effect, graphs, memory, random, streams):
     __all__.extend(name for name in _part.__all__ if name[0] != "_" and name not in __all__)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from softnpu import _C
+from torch_npu.npu import _replays
 
 __all__ = [
     "can_device_access_peer",
@@ -98,9 +99,11 @@ def set_device(device: Device) -> None:
 
 
 def synchronize(device: Device = None) -> None:
-    """Work has always finished by the time its call returns, so this only checks `device`."""
+    """Work has always finished by the time its call returns, so this only checks that it could."""
     _lazy_init()
     _get_device_index(device)
+    _C.refuse_during_capture("Synchronizing a device")
+    _replays.check_none_waits()
 
 
 def get_device_name(device_name: Device = None) -> str:

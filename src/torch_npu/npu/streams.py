@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from softnpu import _C
+from torch_npu.npu import _replays
 from torch_npu.npu._device import Device, _get_device_index, _lazy_init, device
 
 __all__ = [
@@ -56,6 +58,9 @@ class Stream(torch.Stream):
         event.record(self)
         return event
 
+    def wait_event(self, event: torch.Event) -> None:
+        event.wait(self)
+
     def __repr__(self) -> str:
         return f"<torch_npu.npu.Stream device={self.device} npu_stream={self.npu_stream:#x}>"
 
@@ -92,13 +97,23 @@ class Event(torch.Event):
 
 
 class ExternalEvent(Event):
-    """An event that a program resets itself, for use with graphs."""
+    """An event that a program resets itself. A replay pauses at a captured wait for it."""
 
     def __new__(cls) -> "ExternalEvent":
         return super().__new__(cls)  # type: ignore[return-value]
 
+    def __init__(self) -> None:
+        self._signal = _replays.Signal()
+
+    def record(self, stream: torch.Stream | None = None) -> None:
+        super().record(current_stream() if stream is None else stream)
+        _replays.run_or_capture(self._signal.set)
+
+    def wait(self, stream: torch.Stream | None = None) -> None:
+        _replays.run_or_capture(self._signal.check)
+
     def reset(self, stream: torch.Stream | None = None) -> None:
-        """Nothing is left to reset: a wait never blocks."""
+        _replays.run_or_capture(self._signal.clear)
 
 
 def current_stream(device: Device = None) -> Stream:
@@ -117,7 +132,8 @@ def set_stream(stream: torch.Stream | None) -> None:
 
 
 def is_current_stream_capturing() -> bool:
-    return False
+    """Whether this thread is capturing a graph, which takes in all its streams."""
+    return _C.is_capturing()
 
 
 @contextlib.contextmanager

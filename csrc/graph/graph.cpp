@@ -1,0 +1,128 @@
+#include "graph/graph.h"
+
+#include <ATen/EmptyTensor.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/util/ScopeExit.h>
+
+#include "bridge/plan.h"
+#include "runtime/allocator.h"
+#include "runtime/capture.h"
+#include "runtime/device.h"
+
+namespace softnpu::graph {
+namespace {
+
+// False if the buffer has no memory at present.
+bool find_memory(Buffer& buffer) {
+  if (!buffer.in_use) buffer.in_use = buffer.original.lock();
+  return static_cast<bool>(buffer.in_use);
+}
+
+c10::Storage allocate(const Buffer& buffer) {
+  std::optional<runtime::DeviceScope> scope;
+  if (!buffer.device.is_cpu()) scope.emplace(buffer.device);
+  return {c10::Storage::use_byte_size_t(), static_cast<int64_t>(buffer.bytes),
+          scope ? &runtime::device_allocator() : c10::GetCPUAllocator(), /*resizable=*/true};
+}
+
+void release_finished(const Places& places, size_t step) {
+  for (const std::optional<Place>& place : places) {
+    if (place && place->buffer->last_step == step) place->buffer->in_use = {};
+  }
+}
+
+void call_with_own_numbers(const Step& step, Values& values) {
+  at::Generator& generator = step.random->generator;
+  const auto restore =
+      c10::make_scope_exit([&, offset = generator.get_offset()] { generator.set_offset(offset); });
+  generator.set_offset(step.random->start + step.random_offset);
+  step.call(values);
+}
+
+}  // namespace
+
+Buffer::Buffer(const c10::Storage& storage)
+    : original(storage.getWeakStorageImpl()), device(storage.device()), bytes(storage.nbytes()) {}
+
+Place::Place(std::shared_ptr<Buffer> buffer, const at::Tensor& tensor)
+    : buffer(std::move(buffer)),
+      dtype(tensor.dtype()),
+      sizes(tensor.sizes()),
+      strides(tensor.strides()),
+      offset(tensor.storage_offset()),
+      is_conj(tensor.is_conj()),
+      is_neg(tensor.is_neg()) {}
+
+at::Tensor Place::view() const {
+  if (!find_memory(*buffer)) buffer->in_use = allocate(*buffer);
+  TORCH_CHECK(at::detail::computeStorageNbytes(sizes, strides, dtype.itemsize(), offset) <=
+                  buffer->in_use.nbytes(),
+              "The graph cannot be replayed: a storage that it uses has shrunk since the capture.");
+  const c10::DispatchKeySet keys(buffer->device.is_cpu() ? c10::DispatchKey::CPU
+                                                         : c10::DispatchKey::PrivateUse1);
+  auto impl = c10::make_intrusive<c10::TensorImpl>(c10::Storage(buffer->in_use), keys, dtype);
+  impl->set_sizes_and_strides(sizes, strides, offset);
+  impl->_set_conj(is_conj);
+  impl->_set_neg(is_neg);
+  return at::Tensor(std::move(impl));
+}
+
+void Place::store(const at::Tensor& result, std::string_view op) const {
+  TORCH_CHECK(
+      result.defined() && result.sizes() == at::IntArrayRef(sizes) && result.dtype() == dtype,
+      "The graph cannot be replayed: the shape or dtype of a result of ", op,
+      " depends on the data, and differs from the captured ", at::IntArrayRef(sizes), " of ", dtype,
+      ".");
+  const bool lies_alike = result.strides() == at::IntArrayRef(strides) &&
+                          result.storage_offset() == offset && result.is_conj() == is_conj &&
+                          result.is_neg() == is_neg;
+  // Nobody outside the graph can tell where this buffer is, so the result need not move.
+  if (!find_memory(*buffer) && lies_alike && result.storage().unique() &&
+      result.storage().nbytes() >= buffer->bytes) {
+    buffer->in_use = result.storage();
+  } else {
+    view().copy_(result);
+  }
+}
+
+void Step::run() const {
+  const runtime::DeviceScope scope({runtime::kNpu, device});
+  Values values = arguments;
+  for (size_t i = 0; i < values.size(); ++i) {
+    auto place = inputs[i].begin();
+    bridge::map_tensors(values[i], [&](const at::Tensor& constant) {
+      const std::optional<Place>& found = *place++;
+      return found ? found->view() : constant;
+    });
+  }
+  random ? call_with_own_numbers(*this, values) : call(values);
+
+  size_t next = 0;
+  for (const c10::IValue& value : values) {
+    visit_tensors(value, [&](const at::Tensor& result) {
+      TORCH_CHECK(next < outputs.size(), "The graph cannot be replayed: ", name,
+                  " returned more tensors than during the capture.");
+      if (const std::optional<Place>& place = outputs[next++]) place->store(result, name);
+    });
+  }
+  for (const Places& places : inputs) release_finished(places, number);
+  release_finished(outputs, number);
+}
+
+void Graph::start_replay() const {
+  TORCH_CHECK(!runtime::is_capturing(), "A graph cannot be replayed during a capture.");
+  for (const auto& source : random_sources) {
+    source->start = source->generator.get_offset();
+    source->generator.set_offset(source->start + source->length);
+  }
+}
+
+void Graph::run_segment(size_t index) const {
+  // The steps were recorded below autograd, autocast and every mode, so none may see them again.
+  const c10::impl::ForceDispatchKeyGuard keys(c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
+                                              c10::autograd_dispatch_keyset_with_ADInplaceOrView |
+                                                  c10::autocast_dispatch_keyset | c10::python_ks);
+  for (const Step& step : segments.at(index)) step.run();
+}
+
+}  // namespace softnpu::graph

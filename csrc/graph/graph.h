@@ -1,0 +1,93 @@
+// A captured graph: calls, and the memory that they read and write.
+#pragma once
+
+#include <ATen/core/Generator.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
+#include <functional>
+#include <memory>
+#include <unordered_map>
+
+namespace softnpu::graph {
+
+using Values = std::vector<c10::IValue>;
+
+// A storage, as a graph knows it. One that was made during the capture is held weakly: once the
+// program lets go of it, it takes memory only between its first and last step of a replay.
+struct Buffer {
+  explicit Buffer(const c10::Storage& storage);
+
+  c10::weak_intrusive_ptr<c10::StorageImpl> original;
+  c10::Device device;
+  size_t bytes;
+  c10::Storage held;    // the original, if it came from outside
+  c10::Storage in_use;  // during a replay
+  size_t last_step = 0;
+};
+
+// Where a tensor lay when it was recorded.
+struct Place {
+  Place(std::shared_ptr<Buffer> buffer, const at::Tensor& tensor);
+
+  at::Tensor view() const;
+  void store(const at::Tensor& result, std::string_view op) const;
+
+  std::shared_ptr<Buffer> buffer;
+  caffe2::TypeMeta dtype;
+  c10::DimVector sizes;
+  c10::DimVector strides;
+  int64_t offset;
+  bool is_conj;
+  bool is_neg;
+};
+
+// One entry for each tensor in a value. An empty one is a constant, or a result that is not new.
+using Places = std::vector<std::optional<Place>>;
+
+// A generator, and how far one replay advances it.
+struct RandomSource {
+  at::Generator generator;
+  uint64_t start;  // its offset when the capture, or later the replay, began
+  uint64_t length = 0;
+};
+
+struct Step {
+  void run() const;
+
+  std::string name;
+  std::function<void(Values&)> call;  // replaces arguments by results
+  const c10::FunctionSchema* schema = nullptr;
+  c10::DeviceIndex device = 0;
+  size_t number = 0;
+  Values arguments;  // tensors that have a place are undefined here
+  std::vector<Places> inputs;
+  Places outputs;
+  std::shared_ptr<RandomSource> random;  // null unless the step draws
+  uint64_t random_offset = 0;            // from the source's start
+};
+
+struct Graph {
+  // Claims the random numbers of one replay. The segments then run in order.
+  void start_replay() const;
+  void run_segment(size_t index) const;
+
+  // A replay can pause between segments, and a segment can be recorded anew.
+  std::vector<std::vector<Step>> segments;
+  std::vector<std::shared_ptr<RandomSource>> random_sources;
+  std::unordered_map<const c10::StorageImpl*, std::weak_ptr<Buffer>> buffers;
+  size_t steps_recorded = 0;
+};
+
+template <class Visit>
+void visit_tensors(const c10::IValue& value, const Visit& visit) {
+  if (value.isTensor()) {
+    visit(value.toTensor());
+  } else if (value.isTensorList() || value.isOptionalTensorList()) {
+    for (const c10::IValue& element : value.toListRef()) {
+      if (element.isTensor()) visit(element.toTensor());
+    }
+  }
+}
+
+}  // namespace softnpu::graph

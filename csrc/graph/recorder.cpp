@@ -1,0 +1,318 @@
+#include "graph/recorder.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <cstring>
+#include <mutex>
+#include <ranges>
+#include <set>
+
+#include "bridge/plan.h"
+#include "graph/operators.h"
+#include "runtime/capture.h"
+#include "runtime/device.h"
+#include "runtime/generator.h"
+
+namespace softnpu::graph {
+namespace {
+
+using runtime::kCaptureKey;
+
+bool has_memory(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.has_storage() && !tensor._is_zerotensor() &&
+         (tensor.is_privateuseone() || tensor.is_cpu());
+}
+
+const c10::StorageImpl* identity(const at::Tensor& tensor) {
+  return tensor.storage().unsafeGetStorageImpl();
+}
+
+// The bytes under a tensor, before a call that may write to them.
+class Backup {
+ public:
+  explicit Backup(const at::Tensor& tensor)
+      : storage_(tensor.storage()), begin_(tensor.storage_offset() * tensor.itemsize()) {
+    const size_t size =
+        at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
+    if (size > 0 && fits(size)) bytes_.assign(data(), data() + size);
+  }
+
+  bool is_needed() const {
+    return !bytes_.empty() && fits(bytes_.size()) &&
+           std::memcmp(data(), bytes_.data(), bytes_.size()) != 0;
+  }
+
+  void restore() const {
+    if (!is_needed()) return;
+    std::memcpy(static_cast<char*>(storage_.mutable_data()) + begin_, bytes_.data(), bytes_.size());
+  }
+
+  auto extent() const { return std::tuple(storage_.unsafeGetStorageImpl(), begin_, bytes_.size()); }
+
+ private:
+  bool fits(size_t size) const { return begin_ + size <= storage_.nbytes(); }
+  const char* data() const { return static_cast<const char*>(storage_.data()) + begin_; }
+
+  c10::Storage storage_;
+  size_t begin_;
+  std::vector<char> bytes_;
+};
+
+class Recorder {
+ public:
+  Recorder(std::shared_ptr<Graph> graph, std::optional<size_t> updated_segment)
+      : graph_(std::move(graph)), updated_segment_(updated_segment) {
+    // From the start, because the program may rewind these before their first draw.
+    for (c10::DeviceIndex device = 0; device < runtime::device_count(); ++device)
+      source_of(runtime::default_generator(device));
+  }
+
+  // Runs the step on `values`, which become its results.
+  void record(Step step, const Traits& traits, Values& values) {
+    const Values arguments = values;
+    std::vector<Backup> backups = back_up(arguments, traits);
+    const std::shared_ptr<RandomSource> source = source_of(generator_for(arguments));
+    const uint64_t offset = source->generator.get_offset();
+    step.device = runtime::current_device();
+    step.number = ++graph_->steps_recorded;
+    {
+      const c10::impl::ExcludeDispatchKeyGuard whole_call(kCaptureKey);
+      step.call(values);
+    }
+    for (Backup& backup : backups) {
+      if (backup.is_needed() && backed_up_.insert(backup.extent()).second)
+        backups_.push_back(std::move(backup));
+    }
+    if (source->generator.get_offset() != offset) {
+      check_draw(step.name, values);
+      step.random = source;
+      step.random_offset = offset - source->start;
+    }
+    const bool has_new_results = note_results(step, arguments, values);
+    if (traits.only_allocates || !(has_new_results || traits.may_write())) return;
+    note_arguments(step, arguments, traits.shares_host_memory);
+    keep(std::move(step));
+  }
+
+  size_t cut_segment() {
+    TORCH_CHECK(!updated_segment_, "The update of a task group can hold only operators.");
+    segments_.emplace_back();
+    return segments_.size() - 1;
+  }
+
+  void finish() {
+    for (const Backup& backup : backups_ | std::views::reverse) backup.restore();
+    for (const auto& source : sources_) {
+      source->length = source->generator.get_offset() - source->start;
+      source->generator.set_offset(source->start);
+    }
+    if (updated_segment_) {
+      graph_->segments.at(*updated_segment_) = std::move(segments_[0]);
+    } else {
+      graph_->segments = std::move(segments_);
+      graph_->random_sources = sources_;
+    }
+    created_.clear();
+    std::erase_if(graph_->buffers, [](const auto& entry) { return entry.second.expired(); });
+  }
+
+ private:
+  std::vector<Backup> back_up(const Values& arguments, const Traits& traits) const {
+    std::vector<Backup> backups;
+    for (const size_t index : traits.written) {
+      visit_tensors(arguments[index], [&](const at::Tensor& tensor) {
+        if (has_memory(tensor) && !created_.contains(identity(tensor)))
+          backups.emplace_back(tensor);
+      });
+    }
+    return backups;
+  }
+
+  static at::Generator generator_for(const Values& arguments) {
+    std::optional<c10::Device> device;
+    for (const c10::IValue& value : arguments) {
+      if (value.isGenerator() && value.toGenerator().defined() &&
+          value.toGenerator().device().is_privateuseone())
+        return value.toGenerator();
+      if (const auto named = device_in(value); named && (!device || value.isDevice()))
+        device = named;
+    }
+    return runtime::default_generator(
+        runtime::checked_index(device ? device->index() : c10::DeviceIndex{-1}));
+  }
+
+  std::shared_ptr<RandomSource> source_of(const at::Generator& generator) {
+    for (const auto& source : sources_) {
+      if (source->generator == generator) return source;
+    }
+    return sources_.emplace_back(std::make_shared<RandomSource>(generator, generator.get_offset()));
+  }
+
+  void check_draw(const std::string& op, const Values& results) const {
+    TORCH_CHECK(!updated_segment_, op, " draws random numbers, so it cannot update a task group.");
+    // The numbers that ATen's attention returns are only lengths.
+    TORCH_CHECK(!op.starts_with("npu::") || std::ranges::none_of(results, &c10::IValue::isInt), op,
+                " cannot be captured with dropout: it returns its seed as a number, which a replay "
+                "could not renew. Use the form that returns a tensor.");
+  }
+
+  std::shared_ptr<Buffer> known_buffer(const at::Tensor& tensor) const {
+    const auto found = graph_->buffers.find(identity(tensor));
+    return found == graph_->buffers.end() ? nullptr : found->second.lock();
+  }
+
+  std::shared_ptr<Buffer> buffer_of(const at::Tensor& tensor) {
+    std::shared_ptr<Buffer> buffer = known_buffer(tensor);
+    if (!buffer) {
+      buffer = std::make_shared<Buffer>(tensor.storage());
+      graph_->buffers[identity(tensor)] = buffer;
+    }
+    buffer->bytes = std::max(buffer->bytes, tensor.storage().nbytes());
+    return buffer;
+  }
+
+  bool note_results(Step& step, const Values& arguments, const Values& results) {
+    std::set<const c10::StorageImpl*> given;
+    for (const c10::IValue& value : arguments) {
+      visit_tensors(value, [&](const at::Tensor& tensor) {
+        if (has_memory(tensor)) given.insert(identity(tensor));
+      });
+    }
+    bool any = false;
+    for (const c10::IValue& value : results) {
+      visit_tensors(value, [&](const at::Tensor& tensor) {
+        check_dense(step.name, tensor);
+        std::optional<Place>& place = step.outputs.emplace_back();
+        if (!has_memory(tensor) || given.contains(identity(tensor))) return;
+        place.emplace(created_[identity(tensor)] = buffer_of(tensor), tensor);
+        any = true;
+      });
+    }
+    return any;
+  }
+
+  // After the call, when `out=` arguments have their sizes.
+  void note_arguments(Step& step, const Values& arguments, bool shares_host_memory) {
+    const c10::impl::ExcludeDispatchKeyGuard unrecorded(kCaptureKey);
+    step.arguments = arguments;
+    for (c10::IValue& value : step.arguments) {
+      Places& places = step.inputs.emplace_back();
+      bridge::map_tensors(value, [&](const at::Tensor& tensor) {
+        std::optional<Place>& place = places.emplace_back();
+        if (!has_memory(tensor) || tensor.unsafeGetTensorImpl()->is_wrapped_number()) return tensor;
+        // The chip takes the values of host tensors when it launches the kernel.
+        if (tensor.is_cpu() && !shares_host_memory && !known_buffer(tensor))
+          return tensor.detach().clone();
+        place.emplace(buffer_of(tensor), tensor);
+        if (!created_.contains(identity(tensor))) place->buffer->held = tensor.storage();
+        return at::Tensor();
+      });
+    }
+  }
+
+  void keep(Step step) {
+    const auto mark_use = [&](const Places& places) {
+      for (const std::optional<Place>& place : places) {
+        if (place) place->buffer->last_step = step.number;
+      }
+    };
+    std::ranges::for_each(step.inputs, mark_use);
+    mark_use(step.outputs);
+    segments_.back().push_back(std::move(step));
+  }
+
+  std::shared_ptr<Graph> graph_;
+  std::optional<size_t> updated_segment_;
+  std::vector<std::vector<Step>> segments_{1};
+  std::vector<std::shared_ptr<RandomSource>> sources_;
+  std::unordered_map<const c10::StorageImpl*, std::shared_ptr<Buffer>> created_;
+  std::vector<Backup> backups_;
+  std::set<std::tuple<c10::StorageImpl*, size_t, size_t>> backed_up_;
+};
+
+// Not thread-local, because a backward pass may run on the engine's threads.
+std::mutex recorder_mutex;
+Recorder* recorder = nullptr;
+
+void record(Step step, const Traits& traits, Values& values) {
+  const std::scoped_lock lock(recorder_mutex);
+  TORCH_CHECK(recorder != nullptr, step.name, " belongs to a capture that has already ended.");
+  recorder->record(std::move(step), traits, values);
+}
+
+void record_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Values* stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  const size_t count = schema.arguments().size();
+  if (!is_device_work(op, torch::jit::last(*stack, count))) {
+    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kCaptureKey),
+                       stack);
+    return;
+  }
+  Values values = torch::jit::pop(*stack, count);
+  const Traits traits = checked_traits(op, values);
+  const auto call = [op](Values& arguments) {
+    const c10::impl::ExcludeDispatchKeyGuard below_autograd(
+        c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset |
+        c10::python_ks);
+    op.callBoxed(arguments);
+  };
+  record({.name = schema.name(), .call = call, .schema = &schema}, traits, values);
+  std::ranges::move(values, std::back_inserter(*stack));
+}
+
+void begin(std::shared_ptr<Graph> graph, std::optional<size_t> updated_segment) {
+  // On first use, so that other programs' dispatch tables stay as they are.
+  [[maybe_unused]] static const torch::Library* library = [] {
+    auto* all = new torch::Library(torch::Library::IMPL, "_", kCaptureKey, __FILE__, __LINE__);
+    all->fallback(torch::CppFunction::makeFromBoxedFunction<record_operator>());
+    return all;
+  }();
+  TORCH_CHECK(!c10::impl::tls_is_dispatch_key_included(kCaptureKey),
+              "A capture is already under way, and captures cannot nest.");
+  const std::scoped_lock lock(recorder_mutex);
+  TORCH_CHECK(recorder == nullptr, "Another thread is capturing a graph; only one can at a time.");
+  recorder = new Recorder(std::move(graph), updated_segment);
+  c10::impl::tls_set_dispatch_key_included(kCaptureKey, true);
+}
+
+}  // namespace
+
+void begin_capture(std::shared_ptr<Graph> graph) { begin(std::move(graph), std::nullopt); }
+
+void begin_update(std::shared_ptr<Graph> graph, size_t segment) {
+  TORCH_CHECK(segment < graph->segments.size(), "The task group's graph holds no capture.");
+  begin(std::move(graph), segment);
+}
+
+void end_recording() {
+  TORCH_CHECK(runtime::is_capturing(), "A capture must end on the thread that began it.");
+  c10::impl::tls_set_dispatch_key_included(kCaptureKey, false);
+  const std::scoped_lock lock(recorder_mutex);
+  std::unique_ptr<Recorder>(std::exchange(recorder, nullptr))->finish();
+}
+
+size_t cut_segment() {
+  TORCH_CHECK(runtime::is_capturing(), "No capture is under way on this thread.");
+  const std::scoped_lock lock(recorder_mutex);
+  return recorder->cut_segment();
+}
+
+Tensors record_kernel(std::string name, const Tensors& inputs,
+                      std::function<Tensors(const Tensors&)> kernel) {
+  const auto to_tensors = [](const Values& values) {
+    Tensors tensors;
+    for (const c10::IValue& value : values) tensors.push_back(value.toTensor());
+    return tensors;
+  };
+  const auto call = [kernel = std::move(kernel), to_tensors](Values& values) {
+    const Tensors results = kernel(to_tensors(values));
+    values.assign(results.begin(), results.end());
+  };
+  Values values(inputs.begin(), inputs.end());
+  record({.name = std::move(name), .call = call}, {}, values);
+  return to_tensors(values);
+}
+
+}  // namespace softnpu::graph

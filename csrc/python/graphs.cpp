@@ -1,0 +1,75 @@
+#include "python/graphs.h"
+
+#include <ATen/core/function_schema.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <variant>
+
+#include "graph/recorder.h"
+#include "runtime/capture.h"
+
+namespace softnpu::python {
+namespace {
+
+namespace py = pybind11;
+using graph::Graph;
+
+std::vector<std::vector<std::string>> step_names(const Graph& graph) {
+  std::vector<std::vector<std::string>> names;
+  for (const auto& segment : graph.segments) {
+    names.emplace_back();
+    for (const graph::Step& step : segment) names.back().push_back(step.name);
+  }
+  return names;
+}
+
+std::optional<int> position_of(const graph::Step& step, std::string_view name) {
+  return step.schema != nullptr ? step.schema->argumentIndexWithName(name) : std::nullopt;
+}
+
+std::string text_argument(const Graph& graph, size_t segment, size_t index, std::string_view name) {
+  const graph::Step& step = graph.segments.at(segment).at(index);
+  const std::optional<int> position = position_of(step, name);
+  return position ? step.arguments[*position].toStringRef() : "";
+}
+
+// Returns false if the step's operator has no such argument.
+bool set_lengths(Graph& graph, size_t segment, size_t index, const std::string& name,
+                 const std::variant<at::Tensor, std::vector<int64_t>>& lengths) {
+  graph::Step& step = graph.segments.at(segment).at(index);
+  const std::optional<int> position = position_of(step, name);
+  if (!position) return false;
+  const auto* tensor = std::get_if<at::Tensor>(&lengths);
+  TORCH_CHECK(tensor == nullptr || tensor->is_cpu(), name, " must be a list or a CPU tensor");
+  const c10::IValue value =
+      tensor != nullptr ? c10::IValue(tensor->detach().clone()) : c10::IValue(std::get<1>(lengths));
+  const c10::TypePtr& type = step.schema->arguments()[*position].type();
+  TORCH_CHECK(value.type()->isSubtypeOf(*type), step.name, " takes ", name, " as ", type->str(),
+              ", but got ", value.type()->str());
+  step.arguments[*position] = value;
+  step.inputs[*position].assign(tensor != nullptr ? 1 : 0, std::nullopt);
+  return true;
+}
+
+}  // namespace
+
+void bind_graphs(py::module_& module) {
+  // A step may be written in Python, and the recorder's lock is held while it runs.
+  const py::call_guard<py::gil_scoped_release> without_gil;
+  py::class_<Graph, std::shared_ptr<Graph>>(module, "Graph")
+      .def(py::init<>())
+      .def("begin_capture", graph::begin_capture, without_gil)
+      .def("begin_update", graph::begin_update, without_gil)
+      .def("start_replay", &Graph::start_replay)
+      .def("run_segment", &Graph::run_segment, without_gil)
+      .def("step_names", step_names)
+      .def("text_argument", text_argument)
+      .def("set_lengths", set_lengths);
+  module.def("end_recording", graph::end_recording, without_gil);
+  module.def("cut_segment", graph::cut_segment, without_gil);
+  module.def("is_capturing", runtime::is_capturing);
+  module.def("refuse_during_capture", runtime::refuse_during_capture);
+}
+
+}  // namespace softnpu::python
