@@ -243,3 +243,41 @@ def test_task_group_update(replay_first):
         if not replay_first:
             graph.replay()
         assert_close(result.cpu(), torch.arange(4.0) * factor + 1)
+
+
+@pytest.mark.parametrize("replay_first", [False, True])
+def test_update_of_attention_lengths(replay_first):
+    query, key, value = (torch.randn(1, 2, rows, 16).half().npu() for rows in (1, 9, 9))
+
+    def attend(length):
+        return torch_npu.npu_fused_infer_attention_score(
+            query, key, value, num_heads=2, input_layout="BNSD", actual_seq_lengths_kv=[length]
+        )[0]
+
+    graph, result = capture(attend, 9, auto_dispatch_capture=True)
+    for length in (3, 6):
+        if replay_first:
+            graph.replay()
+        graph.update([{"actual_seq_lengths_kv": [length]}])
+        if not replay_first:
+            graph.replay()
+        assert torch.equal(result, attend(length))
+    with pytest.raises(RuntimeError, match="lenghts"):
+        graph.update([{"lenghts": [1]}])
+    with pytest.raises(RuntimeError, match="takes num_heads as int"):
+        graph.update([{"num_heads": [1]}])
+
+
+def test_fused_attention_renews_its_dropout():
+    def step():
+        y = torch_npu.npu_fusion_attention(x, x, x, 2, "BNSD", keep_prob=0.5)[0]
+        return y.detach(), *torch.autograd.grad(y.sum(), x)
+
+    x = torch.randn(1, 2, 8, 16, device="npu", requires_grad=True)
+    graph, result = capture(step)
+    for _ in range(2):
+        state = npu.get_rng_state()
+        expected = step()
+        npu.set_rng_state(state)
+        graph.replay()
+        assert_close(result, expected, atol=0, rtol=0)

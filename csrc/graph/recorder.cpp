@@ -86,7 +86,8 @@ class Recorder {
         backups_.push_back(std::move(backup));
     }
     if (source->generator.get_offset() != offset) {
-      check_draw(step.name, values);
+      TORCH_CHECK(!updated_segment_, step.name,
+                  " draws random numbers, so it cannot update a task group.");
       step.random = source;
       step.random_offset = offset - source->start;
     }
@@ -150,14 +151,6 @@ class Recorder {
     return sources_.emplace_back(std::make_shared<RandomSource>(generator, generator.get_offset()));
   }
 
-  void check_draw(const std::string& op, const Values& results) const {
-    TORCH_CHECK(!updated_segment_, op, " draws random numbers, so it cannot update a task group.");
-    // The numbers that ATen's attention returns are only lengths.
-    TORCH_CHECK(!op.starts_with("npu::") || std::ranges::none_of(results, &c10::IValue::isInt), op,
-                " cannot be captured with dropout: it returns its seed as a number, which a replay "
-                "could not renew. Use the form that returns a tensor.");
-  }
-
   std::shared_ptr<Buffer> known_buffer(const at::Tensor& tensor) const {
     const auto found = graph_->buffers.find(identity(tensor));
     return found == graph_->buffers.end() ? nullptr : found->second.lock();
@@ -198,13 +191,15 @@ class Recorder {
     const c10::impl::ExcludeDispatchKeyGuard unrecorded(kCaptureKey);
     step.arguments = arguments;
     for (c10::IValue& value : step.arguments) {
+      const bool shared = shares_host_memory ||
+                          (step.schema != nullptr &&
+                           step.schema->arguments()[step.inputs.size()].alias_info() != nullptr);
       Places& places = step.inputs.emplace_back();
       bridge::map_tensors(value, [&](const at::Tensor& tensor) {
         std::optional<Place>& place = places.emplace_back();
         if (!has_memory(tensor) || tensor.unsafeGetTensorImpl()->is_wrapped_number()) return tensor;
         // The chip takes the values of host tensors when it launches the kernel.
-        if (tensor.is_cpu() && !shares_host_memory && !known_buffer(tensor))
-          return tensor.detach().clone();
+        if (tensor.is_cpu() && !shared && !known_buffer(tensor)) return tensor.detach().clone();
         place.emplace(buffer_of(tensor), tensor);
         if (!created_.contains(identity(tensor))) place->buffer->held = tensor.storage();
         return at::Tensor();
