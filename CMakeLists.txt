@@ -66,3 +66,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 install(TARGETS _C LIBRARY DESTINATION softnpu)
+# Makes importlib.metadata answer for torch-npu. A wheel may hold only one .dist-info, hence the
+# older form, which pip also refuses to replace. An editable install finds the file in src.
+if(NOT SKBUILD_STATE STREQUAL "editable")
+  install(FILES src/torch_npu.egg-info DESTINATION .)
+endif()

@@ -1,5 +1,7 @@
 """Importing and registering."""
 
+import os
+
 import pytest
 from support import run_python
 
@@ -24,8 +26,9 @@ def test_huawei_s_package_gets_one_message_and_torch_still_imports(tmp_path):
     record = tmp_path / "torch_npu-2.13.0.dist-info"
     record.mkdir()
     (record / "METADATA").write_text("Name: torch-npu\nVersion: 2.13.0\n")
-    warned = run_python("import torch; print(torch.ones(1).item())", PYTHONPATH=str(tmp_path))
-    failed = run_python("import torch_npu", check=False, PYTHONPATH=str(tmp_path))
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    warned = run_python("import torch; print(torch.ones(1).item())", PYTHONPATH=path)
+    failed = run_python("import torch_npu", check=False, PYTHONPATH=path)
     assert warned.stdout == "1.0\n"
     assert failed.returncode == 1
     for result in (warned, failed):
@@ -63,3 +66,22 @@ def test_cpu_only_program_can_train_fork_and_train():
             os._exit(0)
         assert os.wait()[1] == 0
     """)
+
+
+def test_the_distribution_is_found_before_anything_is_imported():
+    run_python("""
+        from importlib.metadata import version
+        found = {version("torch_npu"), version("torch-npu")}
+        import torch_npu
+        assert found == {torch_npu.__version__}
+    """)
+
+
+def test_blocking_the_module_hides_the_device():
+    result = run_python("""
+        import importlib.util, sys
+        sys.modules["torch_npu"] = None
+        import torch
+        assert not hasattr(torch, "npu") and importlib.util.find_spec("torch_npu") is None
+    """)
+    assert result.stderr == ""

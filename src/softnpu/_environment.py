@@ -14,10 +14,11 @@ def check_environment() -> None:
             f"softnpu is built for torch {TORCH_VERSION}, but torch {torch.__version__} is "
             f"installed. Run: pip install torch=={TORCH_VERSION}"
         )
-    if any(metadata.distributions(name="torch-npu")):
+    # Our own record under that name, torch_npu.egg-info, is the one that requires softnpu.
+    if any(found.requires != ["softnpu"] for found in metadata.distributions(name="torch-npu")):
         raise ImportError(
             "Huawei's torch-npu is installed beside softnpu, and both provide torch_npu. "
-            "Run `pip uninstall torch-npu softnpu`, then install only one of them."
+            "Run `pip uninstall softnpu`, then `pip uninstall torch-npu`, and install only one."
         )
     backend = torch._C._get_privateuse1_backend_name()
     if backend != "privateuseone":
