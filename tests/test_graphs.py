@@ -230,7 +230,7 @@ def test_task_group_update(replay_first):
         npu.graph_task_group_begin(stream)
         torch.mul(x, 1, out=out)
         handle = npu.graph_task_group_end(stream)
-        result = out + 1
+        result = torch_npu._C._weak_ref_tensor(out + 1)
     for factor in (2, 3):
         if replay_first:
             graph.replay()

@@ -1,8 +1,18 @@
 """The names of upstream's extension module that code outside it calls."""
 
+from torch import Tensor
+
 from torch_npu.npu._options import _values
 
 
 def _npu_getOption(name: str) -> bytes | None:
     """What `torch.npu.set_option` was last given for `name`, if anything."""
     return _values[name].encode() if name in _values else None
+
+
+def _weak_ref_tensor(tensor: Tensor) -> Tensor:
+    """A tensor over the same memory, for a graph's results.
+
+    Upstream's does not own it and relies on the graph's pool. There are no pools here, so it does.
+    """
+    return tensor.detach()

@@ -24,7 +24,7 @@ class Signal:
     def set(self) -> None:
         self.is_set = True
         for steps, (signal, rest) in list(_waiting.items()):
-            if signal is self and _waiting.pop(steps, None):
+            if signal is self and _waiting.pop(steps, None) is not None:
                 _advance(steps, rest)
 
     def clear(self) -> None:
