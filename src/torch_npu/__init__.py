@@ -11,7 +11,7 @@ from softnpu._environment import check_environment
 check_environment()
 
 from torch_npu import _C as _C
-from torch_npu import _patches, _sharing, npu, optim, utils
+from torch_npu import _patches, _sharing, npu, optim, profiler, utils
 from torch_npu._dtypes import DTYPE_NUMBERS
 from torch_npu._format import Format, get_npu_format
 from torch_npu._operators import allow_fake_host_tensors, find_operators
@@ -22,6 +22,7 @@ __all__ = [
     "get_npu_format",
     "npu",
     "optim",
+    "profiler",
     "utils",
 ]
 # Not in __all__, where `bool` would hide the built-in.

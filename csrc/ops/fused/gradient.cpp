@@ -2,6 +2,7 @@
 
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/record_function.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
@@ -123,6 +124,8 @@ class Pass final : public Backward {
 
 variable_list FusedNode::apply(variable_list&& grads) {
   Pass pass(*this, grads);
+  // The formula may call kernels directly, so the profiler must be told that this is device work.
+  RECORD_FUNCTION(schema.name() + "_grad", std::vector<c10::IValue>(grads.begin(), grads.end()));
   formula(pass);
   return pass.take_input_grads();
 }

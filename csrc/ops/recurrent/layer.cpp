@@ -1,5 +1,6 @@
 #include "ops/recurrent/layer.h"
 
+#include <ATen/record_function.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/custom_function.h>
 
@@ -222,6 +223,8 @@ struct RecurrentLayer : torch::autograd::Function<RecurrentLayer> {
     std::vector<bool> wanted(tensors.size());
     for (size_t i = 0, input = 0; i < tensors.size(); ++i)
       wanted[i] = tensors[i].defined() && context->needs_input_grad(input++);
+    // No operator runs the kernel, so the profiler must be told that this is device work.
+    RECORD_FUNCTION("npu::recurrent_layer_grad", std::vector<c10::IValue>{traces});
     const LayerResult grads = with_gaps(layer, grad_outputs);
     const bool opaque = !at::GradMode::is_enabled() && std::ranges::all_of(grad_outputs, is_plain);
     const variable_list results = opaque ? run_backward(layer, traces, grads, wanted)

@@ -100,6 +100,8 @@ def set_device(device: Device) -> None:
 
 def synchronize(device: Device = None) -> None:
     """Work has always finished by the time its call returns, so this only checks that it could."""
+    if device is None and not _C.is_initialized():
+        return  # torch.profiler calls this, also in a program that never uses the device
     _lazy_init()
     _get_device_index(device)
     _C.refuse_during_capture("Synchronizing a device")

@@ -1,23 +1,31 @@
 """Named ranges. A profiler's trace shows them, with any domain as a prefix."""
 
+import contextlib
 import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import torch
 
 _Stream = torch.Stream | None
 _numbers = itertools.count(1)
-_open_ranges: dict[int, torch.autograd.profiler.record_function] = {}
+_open_ranges: dict[int, contextlib.AbstractContextManager[object]] = {}
 # By thread and domain.
 _stacks: defaultdict[tuple[int, str], list[int]] = defaultdict(list)
+# Kineto writes names into a trace without escaping them.
+_PLAIN = str.maketrans({'"': "'"} | {chr(code): " " for code in range(32)})
+# Set while a torch_npu.profiler.profile records.
+shows_domain: Callable[[str], bool] | None = None
 
 
-def _range(message: str, domain: str) -> torch.autograd.profiler.record_function:
+def _range(message: str, domain: str) -> contextlib.AbstractContextManager[object]:
+    if not torch.autograd.profiler._is_profiler_enabled or (
+        shows_domain is not None and not shows_domain(domain)
+    ):
+        return contextlib.nullcontext()
     name = message if domain == "default" else f"{domain}::{message}"
-    return torch.autograd.profiler.record_function(name)
+    return torch.autograd.profiler.record_function(name.translate(_PLAIN))
 
 
 class mstx:
@@ -30,7 +38,8 @@ class mstx:
     @staticmethod
     def range_start(message: str, stream: _Stream = None, domain: str = "default") -> int:
         number = next(_numbers)
-        _open_ranges[number] = _range(message, domain).__enter__()
+        _open_ranges[number] = _range(message, domain)
+        _open_ranges[number].__enter__()
         return number
 
     @staticmethod
@@ -56,8 +65,8 @@ class mstx:
         return len(stack)
 
     @staticmethod
-    def mstx_range(
-        message: str, stream: _Stream = None, domain: str = "default"
-    ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    @contextlib.contextmanager
+    def mstx_range(message: str, stream: _Stream = None, domain: str = "default") -> Iterator[None]:
         """A decorator that makes each call a range."""
-        return _range(message, domain)
+        with _range(message, domain):
+            yield
