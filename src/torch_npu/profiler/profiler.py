@@ -119,7 +119,7 @@ class profile(torch.profiler.profile):
         trace = json.dumps(self._metadata | json.loads(self._trace)) if self._metadata else None
         Path(path).write_text(trace or self._trace, encoding="utf-8")
 
-    def export_stacks(self, output_path: _Path, metric: str = "self_cpu_time_total") -> None:  # type: ignore[override]
+    def export_stacks(self, output_path: _Path, metric: str = "self_cpu_time_total") -> None:
         if metric not in ("self_cpu_time_total", "self_npu_time_total"):
             raise ValueError(
                 f"metric must be self_cpu_time_total or self_npu_time_total, but is {metric!r}"
