@@ -7,6 +7,7 @@
 #include "bridge/boxed.h"
 #include "kernels/probe.h"
 #include "ops/fused/operator.h"
+#include "python/distributed.h"
 #include "python/graphs.h"
 #include "runtime/allocator.h"
 #include "runtime/block_cache.h"
@@ -110,4 +111,5 @@ PYBIND11_MODULE(_C, module) {
   softnpu::python::bind_memory(module);
   softnpu::python::bind_kernels(module);
   softnpu::python::bind_graphs(module);
+  softnpu::python::bind_distributed(module);
 }

@@ -1,6 +1,8 @@
 from collections.abc import Sequence
+from datetime import timedelta
 
 import torch
+from torch._C._distributed_c10d import Backend, Store
 
 MAX_DEVICES: int
 
@@ -45,3 +47,18 @@ def end_recording() -> None: ...
 def cut_segment() -> int: ...
 def is_capturing() -> bool: ...
 def refuse_during_capture(what: str, /) -> None: ...
+def stop_finishing_collectives() -> None: ...
+
+class ProcessGroupHCCL(Backend):
+    class Options(Backend.Options):
+        global_ranks_in_group: list[int]
+        group_id: str
+        hccl_config: dict[str, int | str]
+        is_high_priority_stream: bool
+        op_timeout: timedelta
+        def __init__(self) -> None: ...
+
+    def __init__(
+        self, store: Store, rank: int, size: int, options: Options | timedelta = ..., /
+    ) -> None: ...
+    def get_hccl_comm_name(self, rankid: int, init_comm: bool = True) -> str: ...

@@ -1,8 +1,13 @@
 """The names of upstream's extension module that code outside it calls."""
 
+import sys
+
 from torch import Tensor
 
+from torch_npu.distributed import _backend as _distributed_c10d
 from torch_npu.npu._options import _values
+
+sys.modules[f"{__name__}._distributed_c10d"] = _distributed_c10d
 
 
 def _npu_getOption(name: str) -> bytes | None:

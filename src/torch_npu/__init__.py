@@ -11,14 +11,16 @@ from softnpu._environment import check_environment
 check_environment()
 
 from torch_npu import _C as _C
-from torch_npu import _patches, _sharing, npu, optim, profiler, utils
+from torch_npu import _patches, _sharing, distributed, npu, optim, profiler, utils
 from torch_npu._dtypes import DTYPE_NUMBERS
 from torch_npu._format import Format, get_npu_format
 from torch_npu._operators import allow_fake_host_tensors, find_operators
+from torch_npu.distributed import _backend
 
 __version__ = "2.13.0"
 __all__ = [
     "Format",
+    "distributed",
     "get_npu_format",
     "npu",
     "optim",
@@ -43,6 +45,7 @@ sys.modules.update(
 torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
 allow_fake_host_tensors()
 _sharing.register()
+_backend.register()
 _patches.apply()
 
 _transfer = os.environ.get("TORCH_TRANSFER_TO_NPU", "0")

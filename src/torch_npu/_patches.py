@@ -5,9 +5,11 @@ import functools
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from softnpu import _C
+from torch_npu.distributed import is_hccl_available
 from torch_npu.npu.utils import CANN_VERSION
 
 
@@ -61,8 +63,34 @@ def _name_the_device_for_dlpack() -> None:
     Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign]
 
 
+def _keep_gloo_beside_hccl() -> None:
+    """Once there is an accelerator and a plug-in backend, torch's defaults leave the CPU out."""
+    c10d = dist.distributed_c10d
+    configure, create = c10d.BackendConfig.__init__, c10d._new_process_group_helper
+    kinds: Any = dist.ProcessGroup.BackendType
+
+    @functools.wraps(configure)
+    def configure_both(self: c10d.BackendConfig, backend: dist.Backend) -> None:
+        unnamed = backend == dist.Backend.UNDEFINED
+        configure(self, dist.Backend("cpu:gloo,npu:hccl") if unnamed else backend)
+
+    @functools.wraps(create)
+    def create_with_default(*args: Any, **kwargs: Any) -> Any:
+        group, store = create(*args, **kwargs)
+        if type(group) is dist.ProcessGroup and group.name() == "undefined":
+            names = c10d._world.pg_backend_config[group]
+            if "gloo" in names or "hccl" in names:
+                group._set_default_backend(kinds.GLOO if "gloo" in names else kinds.CUSTOM)
+        return group, store
+
+    c10d.BackendConfig.__init__ = configure_both  # type: ignore[method-assign]
+    c10d._new_process_group_helper = create_with_default
+
+
 def apply() -> None:
     torch.version.cann = CANN_VERSION  # type: ignore[attr-defined]
+    dist.is_hccl_available = is_hccl_available  # type: ignore[attr-defined]
+    _keep_gloo_beside_hccl()
     _name_the_device_for_dlpack()
     # So that a lazy module can move to the device before its first call.
     torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(Tensor.npu)  # type: ignore[attr-defined]

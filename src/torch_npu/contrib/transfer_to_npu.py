@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch.nn.parameter import UninitializedTensorMixin
 from torch.utils._device import DeviceContext, _device_constructors
 
-from torch_npu import npu
+from torch_npu import distributed, npu
 
 __all__: list[str] = []
 
@@ -146,6 +146,11 @@ def _transfer_device_module() -> None:
         for module in (torch.cuda, torch.cuda.memory, torch.cuda.random):
             if hasattr(module, cuda_name):
                 setattr(module, cuda_name, getattr(npu, name))
+    # The chip has none, but torch's own code indexes the answer. 8.0 means bf16, but no fp8.
+    _assign(
+        torch.cuda,
+        get_device_capability=lambda device=None: npu.get_device_capability(device) or (8, 0),
+    )
     for name in ("mark", "range_end", "range_pop", "range_push", "range_start"):
         setattr(torch.cuda.nvtx, name, getattr(npu.mstx, name))
     activities = torch.profiler.ProfilerActivity
@@ -188,7 +193,10 @@ def _transfer_distributed() -> None:
         return parse(cls, name).replace("nccl", "hccl").replace("cuda:", "npu:")
 
     _assign(dist.Backend, __new__=staticmethod(parse_backend))
-    _translate(dist.distributed_c10d, "_new_process_group_helper", first=sys.maxsize)
+    _translate(dist, "init_process_group", "new_group", first=sys.maxsize)
+    for module in (dist, dist.distributed_c10d):
+        _assign(module, ProcessGroupNCCL=distributed.ProcessGroupHCCL)
+    _assign(dist, is_nccl_available=distributed.is_hccl_available)
     _translate(dist.ProcessGroup, "_get_backend")
     _translate(dist.DeviceMesh, "__init__")
 
@@ -198,5 +206,4 @@ _transfer_tensors()
 _transfer_checkpoints()
 _transfer_device_module()
 _transfer_mixed_precision()
-if dist.is_available():
-    _transfer_distributed()
+_transfer_distributed()

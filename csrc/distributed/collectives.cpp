@@ -1,0 +1,138 @@
+#include "distributed/collectives.h"
+
+#include <cstring>
+
+namespace softnpu::distributed {
+namespace {
+
+using Op = c10d::ReduceOp;
+
+bool has_data(const at::Tensor& tensor) { return tensor.defined() && tensor.numel() > 0; }
+
+// Gloo lacks some of the others, and would round half precision once for each rank.
+bool suits_gloo(at::ScalarType dtype) {
+  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kInt || dtype == at::kLong;
+}
+
+void accumulate(at::Tensor& total, const at::Tensor& term, Op::RedOpType op) {
+  switch (op) {
+    case Op::PRODUCT: total.mul_(term); break;
+    case Op::MIN: at::minimum_out(total, total, term); break;
+    case Op::MAX: at::maximum_out(total, total, term); break;
+    case Op::BAND: total.bitwise_and_(term); break;
+    case Op::BOR: total.bitwise_or_(term); break;
+    case Op::BXOR: total.bitwise_xor_(term); break;
+    default: total.add_(term);
+  }
+}
+
+void average(const at::Tensor& sum, int count) {
+  if (at::isIntegralType(sum.scalar_type(), /*includeBool=*/false)) {
+    sum.div_(count, "trunc");
+  } else {
+    sum.div_(count);
+  }
+}
+
+// Combines `terms` in the order of their ranks, a block at a time so that the total stays in cache.
+void combine(const at::Tensor& output, const Tensors& terms, Op::RedOpType op) {
+  constexpr int64_t kBlock = 1 << 17;
+  const bool narrow = output.is_floating_point() && output.element_size() < 4;
+  const at::ScalarType wide = narrow ? at::kFloat : output.scalar_type();
+  for (int64_t start = 0; start < output.numel(); start += kBlock) {
+    const auto block = [&](const at::Tensor& all) { return all.slice(0, start, start + kBlock); };
+    at::Tensor total = block(terms[0]).to(wide, /*non_blocking=*/false, /*copy=*/true);
+    for (size_t i = 1; i < terms.size(); ++i) accumulate(total, block(terms[i]).to(wide), op);
+    if (op == Op::AVG) average(total, static_cast<int>(terms.size()));
+    block(output).copy_(total);
+  }
+}
+
+}  // namespace
+
+Reduction::Reduction(const c10d::ReduceOp& reduce_op, at::TensorList tensors) : op(reduce_op.op_) {
+  TORCH_CHECK_VALUE(op < Op::UNUSED, "hccl: unknown reduction");
+  for (const at::Tensor& tensor : tensors) {
+    const at::ScalarType dtype = tensor.scalar_type();
+    const bool integral = at::isIntegralType(dtype, /*includeBool=*/true);
+    TORCH_CHECK_TYPE(integral || (op != Op::BAND && op != Op::BOR && op != Op::BXOR),
+                     "hccl: a bitwise reduction needs integers, but got ", dtype);
+    TORCH_CHECK_TYPE(!integral || op != Op::PREMUL_SUM, "hccl: PREMUL_SUM does not take ", dtype);
+    TORCH_CHECK_TYPE(dtype != at::kBool || op != Op::AVG, "hccl: AVG does not take ", dtype);
+    TORCH_CHECK_TYPE(!tensor.is_complex() || (op != Op::MIN && op != Op::MAX),
+                     "hccl: MIN and MAX do not take ", dtype);
+  }
+  if (op != Op::PREMUL_SUM) return;
+  const auto* given = dynamic_cast<const c10d::PreMulSumSupplement*>(reduce_op.supplement_.get());
+  TORCH_CHECK_VALUE(given != nullptr, "hccl: PREMUL_SUM needs a factor");
+  op = Op::SUM;
+  factor =
+      given->tensor_factor.defined() ? given->tensor_factor.item<double>() : given->double_factor;
+}
+
+Tensors Collectives::only(int64_t rank, const at::Tensor& tensor) const {
+  Tensors list(size());
+  list[rank] = tensor;
+  return list;
+}
+
+void Collectives::exchange(at::TensorList received, at::TensorList sent) const {
+  std::vector<c10::intrusive_ptr<c10d::Work>> messages;
+  // Each rank starts at its neighbours, so that they do not all call on the same one.
+  for (int distance = 1; distance < size(); ++distance) {
+    const int source = (rank() + size() - distance) % size();
+    const int target = (rank() + distance) % size();
+    Tensors incoming{received[source]};
+    Tensors outgoing{sent[target]};
+    if (has_data(incoming[0])) messages.push_back(gloo_->recv(incoming, source, kTag));
+    if (has_data(outgoing[0])) messages.push_back(gloo_->send(outgoing, target, kTag));
+  }
+  const at::Tensor& kept = received[rank()];
+  if (has_data(kept) && kept.const_data_ptr() != sent[rank()].const_data_ptr())
+    std::memmove(kept.mutable_data_ptr(), sent[rank()].const_data_ptr(), kept.nbytes());
+  for (const auto& message : messages) message->wait(timeout_);
+}
+
+void Collectives::all_gather(at::TensorList outputs, const at::Tensor& input) const {
+  exchange(outputs, Tensors(size(), input));
+}
+
+void Collectives::reduce_scatter(const at::Tensor& output, Tensors inputs,
+                                 const Reduction& reduction) const {
+  if (reduction.factor) {
+    for (at::Tensor& input : inputs) input = input * *reduction.factor;
+  }
+  Tensors terms;
+  for (int source = 0; source < size(); ++source)
+    terms.push_back(source == rank() ? inputs[source] : at::empty_like(output));
+  exchange(terms, inputs);
+  combine(output, terms, reduction.op);
+}
+
+void Collectives::all_reduce(const at::Tensor& tensor, const Reduction& reduction) const {
+  if (!suits_gloo(tensor.scalar_type())) {
+    const Tensors parts = shares(tensor);
+    reduce_scatter(parts[rank()], parts, reduction);
+    all_gather(parts, parts[rank()]);
+    return;
+  }
+  if (!has_data(tensor)) return;
+  if (reduction.factor) tensor.mul_(*reduction.factor);
+  Tensors list{tensor};
+  const Op op = reduction.op == Op::AVG ? Op::SUM : reduction.op;
+  gloo_->allreduce(list, {.reduceOp = op, .timeout = timeout_})->wait();
+  if (reduction.op == Op::AVG) average(tensor, size());
+}
+
+void Collectives::broadcast(const at::Tensor& tensor, int64_t root) const {
+  if (!has_data(tensor)) return;
+  Tensors bytes{tensor.view(at::kByte)};
+  gloo_->broadcast(bytes, {.rootRank = root, .timeout = timeout_})->wait();
+}
+
+void Collectives::barrier() const {
+  const at::Tensor token = at::zeros({1}, at::kInt);
+  all_reduce(token, Reduction(Op::SUM, token));
+}
+
+}  // namespace softnpu::distributed

@@ -1,0 +1,128 @@
+// The `hccl` backend of torch.distributed. It checks each call, and hands it to a Gloo group.
+#pragma once
+
+#include <map>
+#include <variant>
+
+#include "distributed/work.h"
+
+namespace softnpu::distributed {
+
+class ProcessGroupHccl : public c10d::Backend {
+ public:
+  using Handle = c10::intrusive_ptr<c10d::Work>;
+  using Sizes = std::vector<int64_t>;
+
+  struct Options : c10d::Backend::Options {
+    Options() : c10d::Backend::Options("hccl") {}
+
+    // These tune the chip, and are only kept. `group_name` in the map names the communicator.
+    std::map<std::string, std::variant<int64_t, std::string>> hccl_config;
+    std::chrono::milliseconds op_timeout = kBackendDefaultTimeout;
+    bool is_high_priority_stream = false;
+  };
+
+  // Makes a Gloo group. Torch's wheels lack the headers with which C++ could do so.
+  using Connect = c10::intrusive_ptr<c10d::Backend> (*)(const c10::intrusive_ptr<c10d::Store>&,
+                                                        int rank, int size,
+                                                        std::chrono::milliseconds timeout);
+
+  ProcessGroupHccl(Connect connect, const c10::intrusive_ptr<c10d::Store>& store, int rank,
+                   int size, const Options& options);
+
+  Handle broadcast(Tensors& tensors, const c10d::BroadcastOptions& opts) override;
+  Handle allreduce(Tensors& tensors, const c10d::AllreduceOptions& opts) override;
+  Handle allreduce_coalesced(Tensors& tensors,
+                             const c10d::AllreduceCoalescedOptions& opts) override;
+  Handle reduce(Tensors& tensors, const c10d::ReduceOptions& opts) override;
+
+  Handle allgather(std::vector<Tensors>& outputs, Tensors& inputs,
+                   const c10d::AllgatherOptions& opts) override;
+  Handle allgather_coalesced(std::vector<Tensors>& outputs, Tensors& inputs,
+                             const c10d::AllgatherOptions& opts) override;
+  Handle _allgather_base(at::Tensor& output, at::Tensor& input,
+                         const c10d::AllgatherOptions& opts) override;
+  Handle allgather_into_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                         const c10d::AllgatherOptions& opts) override;
+
+  Handle reduce_scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                        const c10d::ReduceScatterOptions& opts) override;
+  Handle _reduce_scatter_base(at::Tensor& output, at::Tensor& input,
+                              const c10d::ReduceScatterOptions& opts) override;
+  Handle reduce_scatter_tensor_coalesced(Tensors& outputs, Tensors& inputs,
+                                         const c10d::ReduceScatterOptions& opts) override;
+
+  Handle gather(std::vector<Tensors>& outputs, Tensors& inputs,
+                const c10d::GatherOptions& opts) override;
+  Handle scatter(Tensors& outputs, std::vector<Tensors>& inputs,
+                 const c10d::ScatterOptions& opts) override;
+  Handle alltoall(Tensors& outputs, Tensors& inputs, const c10d::AllToAllOptions& opts) override;
+  Handle alltoall_base(at::Tensor& output, at::Tensor& input, Sizes& output_rows, Sizes& input_rows,
+                       const c10d::AllToAllOptions& opts) override;
+  Handle barrier(const c10d::BarrierOptions& opts) override;
+
+  Handle send(Tensors& tensors, int target, int tag) override;
+  Handle recv(Tensors& tensors, int source, int tag) override;
+  Handle recvAnysource(Tensors& tensors, int tag) override;
+
+  bool supportsCoalescing() const override { return true; }
+  void startCoalescing() override;
+  Handle endCoalescing() override;
+
+  bool supportsSplitting() const override { return true; }
+  c10::intrusive_ptr<c10d::Backend> split(
+      const c10::intrusive_ptr<c10d::Store>& store, const std::vector<int>& ranks,
+      const c10::intrusive_ptr<c10d::Backend::Options>& opts) override;
+
+  // NOLINTNEXTLINE(readability-const-return-type): the base class's signature
+  const std::string getBackendName() const override { return "hccl"; }
+  c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override { return options_; }
+  const c10::intrusive_ptr<Options>& options() const { return options_; }
+  void setTimeout(std::chrono::milliseconds timeout) override { options_->timeout = timeout; }
+  void setSequenceNumberForGroup() override {}  // every rank counts from zero
+  uint64_t getSequenceNumberForGroup() override { return collectives_; }
+  void waitForPendingWorks() override { queue_.drain(); }
+  void shutdown() override;
+  void abort() override;
+
+  // The communicator's name is fixed once it is set or read.
+  std::string communicator_name(bool assign);
+  void set_communicator_name(const std::string& name);
+
+ private:
+  struct Call {
+    template <typename CallOptions>
+    Call(c10d::OpType type, const char* title, const CallOptions& opts)
+        : type(type), title(title), timeout(opts.timeout), asynchronous(opts.asyncOp) {}
+
+    c10d::OpType type;
+    const char* title;
+    std::chrono::milliseconds timeout;
+    bool asynchronous;
+  };
+  // Receives the flat aliases of the outputs and of the inputs.
+  using Body = std::function<void(const Collectives&, const Tensors&, const Tensors&)>;
+  using Post = std::function<Handle(c10d::Backend& gloo, Tensors& message, int tag)>;
+
+  Handle enqueue(const Call& call, const Tensors& outputs, const Tensors& inputs, Body body);
+  Handle transfer(c10d::OpType type, const Tensors& tensors, int tag, const Post& post);
+  c10::intrusive_ptr<c10d::Backend> gloo();
+  void add_to_batch(const c10::intrusive_ptr<Work>& work);
+  void check_rank(int64_t rank) const;
+  void check_parts(const Tensors& parts, const at::Tensor& own) const;
+  void check_whole(const Tensors& wholes, const Tensors& parts) const;
+
+  Connect connect_;
+  c10::intrusive_ptr<c10d::Store> store_;
+  std::map<std::vector<int>, int> splits_;  // how often each set of ranks was split off
+  c10::intrusive_ptr<Options> options_;
+  Queue queue_;
+  std::atomic<uint64_t> collectives_ = 0;
+
+  std::mutex mutex_;  // guards what follows
+  c10::intrusive_ptr<c10d::Backend> gloo_;
+  std::optional<std::vector<c10::intrusive_ptr<Work>>> batch_;
+  std::string communicator_name_;
+};
+
+}  // namespace softnpu::distributed

@@ -1,0 +1,72 @@
+// ProcessGroupHCCL. Its collectives are bound already, on the base class.
+#include "python/distributed.h"
+
+#include <pybind11/chrono.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "distributed/process_group.h"
+
+namespace softnpu::python {
+namespace {
+
+namespace py = pybind11;
+using Group = distributed::ProcessGroupHccl;
+using Options = Group::Options;
+using Store = c10::intrusive_ptr<c10d::Store>;
+using Timeout = std::chrono::milliseconds;
+
+c10::intrusive_ptr<c10d::Backend> connect(const Store& store, int rank, int size, Timeout timeout) {
+  const py::gil_scoped_acquire interpreter;
+  return py::module_::import("torch_npu.distributed._backend")
+      .attr("connect")(store, rank, size, timeout)
+      .cast<c10::intrusive_ptr<c10d::Backend>>();
+}
+
+void bind_options(const py::handle& group) {
+  const auto copy = [](const Options& options, const py::args& /*memo*/) {
+    return c10::make_intrusive<Options>(options);
+  };
+  py::class_<Options, c10::intrusive_ptr<Options>, c10d::Backend::Options>(group, "Options")
+      .def(py::init<>())
+      .def("__copy__", copy)
+      .def("__deepcopy__", copy)
+      .def_readwrite("group_id", &Options::group_name)
+      .def_readwrite("hccl_config", &Options::hccl_config)
+      .def_readwrite("is_high_priority_stream", &Options::is_high_priority_stream)
+      .def_readwrite("op_timeout", &Options::op_timeout);
+}
+
+}  // namespace
+
+void bind_distributed(py::module_& module) {
+  py::module_::import("torch.distributed");  // registers the base classes
+  py::class_<Group, c10::intrusive_ptr<Group>, c10d::Backend> group(module, "ProcessGroupHCCL");
+  bind_options(group);
+  group
+      .def(py::init([](const Store& store, int rank, int size, const Options& options) {
+             return c10::make_intrusive<Group>(connect, store, rank, size, options);
+           }),
+           py::arg("store"), py::arg("rank"), py::arg("size"), py::arg("options"))
+      .def(py::init([](const Store& store, int rank, int size, Timeout timeout) {
+             Options options;
+             options.timeout = timeout;
+             return c10::make_intrusive<Group>(connect, store, rank, size, options);
+           }),
+           py::arg("store"), py::arg("rank"), py::arg("size"),
+           py::arg("timeout") = kBackendDefaultTimeout)
+      .def_property_readonly("options", &Group::options)
+      .def("_set_default_timeout", &Group::setTimeout, py::arg("timeout"))
+      .def("_set_hccl_comm_name", &Group::set_communicator_name)
+      // All ranks of a group have the same name for it.
+      .def(
+          "get_hccl_comm_name",
+          [](Group& self, int /*rank*/, bool assign) { return self.communicator_name(assign); },
+          py::arg("rankid"), py::arg("init_comm") = true)
+      // new_group calls this on the ranks that stay outside, which have nothing to do.
+      .def("perform_nocolor_split", [](const Group& /*self*/, c10::Device /*device*/) {});
+  module.def("stop_finishing_collectives", distributed::stop_finishing,
+             py::call_guard<py::gil_scoped_release>());
+}
+
+}  // namespace softnpu::python

@@ -1,0 +1,94 @@
+"""Parallel training on four ranks, against one CPU process that sees the whole batch."""
+
+import copy
+import os
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as checkpoint
+from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.nn.parallel import DistributedDataParallel
+
+
+def network(*middle):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(6, 8), *middle, nn.Tanh(), nn.Linear(8, 5))
+
+
+def train(model, device, part=0, parts=1):
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    for batch in torch.randn(3, 16, 6, generator=torch.Generator().manual_seed(1)):
+        optimizer.zero_grad()
+        model(batch.chunk(parts)[part].to(device)).square().mean().backward()
+        optimizer.step()
+    return model
+
+
+def assert_same_state(model, reference):
+    for name, value in model.state_dict().items():
+        whole = value.full_tensor() if isinstance(value, DTensor) else value
+        assert whole.device.type == "npu"
+        torch.testing.assert_close(whole.cpu(), reference.state_dict()[name])
+
+
+def check_ddp_with_sync_batch_norm(rank):
+    reference = train(network(nn.BatchNorm1d(8)), "cpu")
+    for hook in (None, allreduce_hook):
+        model = nn.SyncBatchNorm.convert_sync_batchnorm(network(nn.BatchNorm1d(8))).npu()
+        wrapped = DistributedDataParallel(model, [rank], find_unused_parameters=hook is None)
+        if hook:
+            wrapped.register_comm_hook(None, hook)
+        train(wrapped, "npu", rank, 4)
+        assert_same_state(model, reference)
+
+
+def sharded():
+    model = network().npu()
+    fully_shard(model[0])
+    return fully_shard(model)
+
+
+def check_fsdp2(rank):
+    assert_same_state(train(sharded(), "npu", rank, 4), train(network(), "cpu"))
+
+
+def check_tensor_parallelism_inside_fsdp2(rank):
+    mesh = init_device_mesh("npu", (2, 2), mesh_dim_names=("data", "tensor"))
+    plan = {"0": ColwiseParallel(), "2": RowwiseParallel()}
+    model = parallelize_module(network().npu(), mesh["tensor"], plan)
+    fully_shard(model, mesh=mesh["data"])
+    assert_same_state(train(model, "npu", rank // 2, 2), train(network(), "cpu"))
+
+
+def check_checkpoints(rank):
+    folder, reference = os.environ["CHECKPOINT_FOLDER"], train(network(), "cpu")
+    checkpoint.save(train(sharded(), "npu", rank, 4).state_dict(), checkpoint_id=folder)
+    for model in (sharded(), network().npu()):
+        state = copy.copy(model.state_dict())
+        checkpoint.load(state, checkpoint_id=folder)
+        model.load_state_dict(state)
+        assert_same_state(model, reference)
+
+
+def check_a_cuda_program(rank):
+    """This comes last, since the import cannot be undone."""
+    from torch_npu.contrib import transfer_to_npu  # noqa: F401
+
+    dist.destroy_process_group()
+    store = dist.FileStore(os.environ["CHECKPOINT_FOLDER"] + ".store", 4)
+    device = torch.device("cuda", rank)
+    torch.cuda.set_device(device)
+    dist.init_process_group("nccl", store=store, rank=rank, world_size=4, device_id=device)
+    assert dist.is_nccl_available() and dist.get_backend() == "hccl"
+    reference = train(network(), "cpu")
+    group = dist.new_group(backend="cpu:gloo,cuda:nccl")
+    model = DistributedDataParallel(network().cuda(), [device], process_group=group)
+    assert_same_state(train(model, "cuda", rank, 4).module, reference)
+    model = fully_shard(network().cuda(), mesh=init_device_mesh("cuda", (4,)))
+    assert_same_state(train(model, "cuda", rank, 4), reference)
+    checkpoint.save(model.state_dict(), checkpoint_id=os.environ["CHECKPOINT_FOLDER"] + ".cuda")
