@@ -9,7 +9,7 @@ CXX_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt cmake/Torch.cmake pyproject.toml \
                 $(shell find csrc src -type d -not -name __pycache__)
 
-.PHONY: build demo test conformance sanitize bench lint tidy format clean
+.PHONY: build demo test conformance clients sanitize bench lint tidy format clean
 
 build: .venv/.built
 
@@ -23,6 +23,10 @@ test: build
 # Every OpInfo and ModuleInfo sample. `make test` runs a slice of them.
 conformance: build
 	SOFTNPU_TEST_ALL=1 OMP_NUM_THREADS=1 python -m pytest tests/conformance --numprocesses=auto
+
+# Real libraries on the device. make clients ARGS="-k timm"
+clients: build .venv/.clients-tools .venv/.clients-apart
+	python -m pytest tests/clients $(ARGS)
 
 # Swaps an instrumented build into .venv for one run of the tests. Python is not instrumented, so
 # the sanitizer's runtime is preloaded, and Python's own leaks are not reported.
@@ -61,6 +65,11 @@ clean:
 
 .venv/.%-tools: requirements-%.txt .venv/.tools
 	$(BIN)/pip install --quiet -r $<
+	touch $@
+
+.venv/.clients-apart: requirements-clients-apart.txt .venv/.tools
+	rm -rf .venv/apart
+	$(BIN)/pip install --quiet --no-deps --target .venv/apart -r $<
 	touch $@
 
 .venv/.built: .venv/.tools $(BUILD_INPUTS)
