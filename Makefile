@@ -67,9 +67,10 @@ clean:
 	$(BIN)/pip install --quiet -r $<
 	touch $@
 
+# The pinned torchvision has no wheel for a later Python, and its compiled part is not used.
 .venv/.clients-apart: requirements-clients-apart.txt .venv/.tools
 	rm -rf .venv/apart
-	$(BIN)/pip install --quiet --no-deps --target .venv/apart -r $<
+	$(BIN)/pip install --quiet --no-deps --target .venv/apart --python-version 3.11 -r $<
 	touch $@
 
 .venv/.built: .venv/.tools $(BUILD_INPUTS)
