@@ -7,6 +7,7 @@ import torch
 from benchmarks import (
     calls,
     chart,
+    collectives,
     dense,
     elementwise,
     fused_attention,
@@ -43,6 +44,7 @@ REPORTS = {
     "grouped": fused_products.report,
     "scaling": scaling.report,
     "onnx": onnx_peer.report,
+    "collectives": collectives.report,
 }
 
 

@@ -3,6 +3,8 @@
 #include <limits>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
+#include "runtime/capture.h"
+
 namespace softnpu::distributed {
 namespace {
 
@@ -22,6 +24,12 @@ void check_dtypes(at::TensorList tensors, const at::Tensor& model) {
                      "hccl needs inputs and outputs of the same dtype, but got ",
                      tensor.scalar_type(), " and ", model.scalar_type());
   }
+}
+
+// A graph's replay repeats a call, but not the program's wait for its end.
+void refuse_in_graph(const char* what) {
+  TORCH_CHECK(!c10::impl::tls_is_dispatch_key_included(runtime::kCaptureKey), "hccl: ", what,
+              " cannot be captured in a graph");
 }
 
 // The number of elements for each rank, given that of rows. No rows means equal parts.
@@ -83,6 +91,7 @@ c10::intrusive_ptr<c10d::Backend> ProcessGroupHccl::split(
 
 Handle ProcessGroupHccl::enqueue(const Call& call, const Tensors& outputs, const Tensors& inputs,
                                  Body body) {
+  if (call.asynchronous) refuse_in_graph("an asynchronous collective");
   const Collectives group(gloo(),
                           call.timeout == c10d::kUnsetTimeout ? options_->timeout : call.timeout);
   auto run = [group, body = std::move(body), written = Buffers(outputs, /*written=*/true),
@@ -94,12 +103,14 @@ Handle ProcessGroupHccl::enqueue(const Call& call, const Tensors& outputs, const
   ++collectives_;
   add_to_batch(work);
   queue_.push(work->job(std::move(run)), /*caller_waits=*/!call.asynchronous);
+  if (!call.asynchronous) work->wait();
   return work;
 }
 
 // Messages bypass the queue, and each has a thread to wait for it: they may end in any order.
 Handle ProcessGroupHccl::transfer(OpType type, const Tensors& tensors, int tag, const Post& post) {
   TORCH_CHECK_VALUE(tag >= 0 && tag < std::numeric_limits<int>::max(), "hccl: invalid tag ", tag);
+  refuse_in_graph("a send or a receive");
   const bool receives = type != OpType::SEND;
   const auto group = gloo();
   Buffers buffers(sole(tensors), /*written=*/receives);

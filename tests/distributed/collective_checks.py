@@ -193,6 +193,17 @@ def check_asynchronous_work(rank):
     same(first.get_future().then(reduce_again).wait(), torch.full([2], 32.0))
 
 
+def check_graphs(rank):
+    tensor, graph = torch.zeros(3, device="npu"), torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        dist.all_reduce(doubled := tensor * 2)
+        with pytest.raises(RuntimeError, match="cannot be captured"):
+            dist.all_reduce(doubled, async_op=True)
+    tensor.copy_(data(rank, 3))
+    graph.replay()
+    same(doubled, 2 * total(3))
+
+
 def check_objects(rank):
     dist.all_gather_object(gathered := [None] * 4, {"rank": "x" * rank})
     assert gathered == [{"rank": "x" * r} for r in RANKS]

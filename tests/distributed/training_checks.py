@@ -44,6 +44,7 @@ def check_ddp_with_sync_batch_norm(rank):
         if hook:
             wrapped.register_comm_hook(None, hook)
         train(wrapped, "npu", rank, 4)
+        assert wrapped._get_ddp_logging_data()["avg_forward_compute_time"] > 0
         assert_same_state(model, reference)
 
 
