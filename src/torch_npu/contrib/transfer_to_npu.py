@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.nn.parameter import UninitializedTensorMixin
+from torch.nn.parameter import UninitializedTensorMixin  # type: ignore[attr-defined]
 from torch.utils._device import DeviceContext, _device_constructors
 
 from torch_npu import distributed, npu
@@ -122,7 +122,7 @@ def _transfer_tensors() -> None:
 
 def _transfer_checkpoints() -> None:
     serialization = torch.serialization
-    restorer_for = serialization._get_restore_location
+    restorer_for: Any = serialization._get_restore_location
 
     def restore(storage: Any, location: str) -> Any:
         if not _CUDA_NAME.fullmatch(location):
