@@ -8,6 +8,7 @@ from benchmarks import (
     calls,
     chart,
     collectives,
+    compiled,
     dense,
     elementwise,
     fused_attention,
@@ -45,6 +46,7 @@ REPORTS = {
     "scaling": scaling.report,
     "onnx": onnx_peer.report,
     "collectives": collectives.report,
+    "compiled": compiled.report,
 }
 
 

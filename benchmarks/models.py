@@ -46,7 +46,7 @@ def encoder_layer(width, heads):
     return nn.TransformerEncoderLayer(width, heads, 4 * width, 0, "gelu", batch_first=True)
 
 
-def step_case(name, layer, batch, length, width, depth):
+def step_case(name, layer, batch, length, width, depth, compiled=False):
     def build(device, dtype):
         layers = [layer(width, width // 64) for _ in range(depth)]
         model = nn.Sequential(
@@ -57,9 +57,14 @@ def step_case(name, layer, batch, length, width, depth):
         optimizer = torch.optim.AdamW(model.parameters(), eps=1e-4 if dtype == torch.half else 1e-8)
         tokens = torch.randint(VOCABULARY, (batch, length + 1)).to(device)
 
-        def step():
+        def predict():
             logits = model(tokens[:, :-1])
-            loss = F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+            return logits, F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+
+        forward = torch.compile(predict, fullgraph=True) if compiled else predict
+
+        def step():
+            logits, loss = forward()
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -14,6 +14,7 @@ from torch_npu import _C as _C
 from torch_npu import _patches, _sharing, distributed, npu, optim, profiler, utils
 from torch_npu._dtypes import DTYPE_NUMBERS
 from torch_npu._format import Format, get_npu_format
+from torch_npu._import_hook import import_after
 from torch_npu._operators import allow_fake_host_tensors, find_operators
 from torch_npu.distributed import _backend
 
@@ -47,6 +48,7 @@ allow_fake_host_tensors()
 _sharing.register()
 _backend.register()
 _patches.apply()
+import_after("torch._dynamo", "torch_npu._dynamo")
 
 _transfer = os.environ.get("TORCH_TRANSFER_TO_NPU", "0")
 if _transfer not in ("0", "1"):

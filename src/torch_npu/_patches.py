@@ -87,7 +87,24 @@ def _keep_gloo_beside_hccl() -> None:
     c10d._new_process_group_helper = create_with_default
 
 
+def _compile_device_graphs_with_our_settings() -> None:
+    # Inductor has one table of decompositions and one configuration for all devices.
+    backend = torch._TorchCompileInductorWrapper
+    original = backend.__call__
+
+    @functools.wraps(original)
+    def call(self: Any, graph: Any, inputs: Any, *, config_patches: Any = None) -> Any:
+        from torch_npu._inductor import graphs
+
+        if not graphs.touches_device(graph):
+            return original(self, graph, inputs, config_patches=config_patches)  # type: ignore[no-untyped-call]
+        return graphs.compile_graph(graph, inputs, self.config | (config_patches or {}), self.name)
+
+    backend.__call__ = call  # type: ignore[method-assign]
+
+
 def apply() -> None:
+    _compile_device_graphs_with_our_settings()
     torch.version.cann = CANN_VERSION  # type: ignore[attr-defined]
     dist.is_hccl_available = is_hccl_available  # type: ignore[attr-defined]
     _keep_gloo_beside_hccl()

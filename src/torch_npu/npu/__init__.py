@@ -40,4 +40,9 @@ def __getattr__(name: str) -> object:
         return _C.is_initialized()
     if name == "default_generators":
         return tuple(map(_C.default_generator, range(_C.device_count())))
+    # Inductor asks for these when it first compiles.
+    if name in ("Scheduling", "PythonWrapperCodegen", "CppWrapperCodegen", "WrapperFxCodegen"):
+        from torch_npu._inductor import codegen
+
+        return getattr(codegen, name)
     raise AttributeError(f"module 'torch.npu' has no attribute '{name}'")

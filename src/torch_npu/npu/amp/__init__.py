@@ -12,6 +12,14 @@ custom_bwd = functools.partial(torch.amp.custom_bwd, device_type="npu")
 
 
 class autocast(torch.amp.autocast):
+    def __new__(
+        cls, enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True
+    ) -> Any:
+        # Dynamo follows autocast's state only through the base class itself.
+        if torch.compiler.is_dynamo_compiling():
+            return torch.amp.autocast("npu", dtype, enabled, cache_enabled)
+        return super().__new__(cls)
+
     def __init__(
         self, enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True
     ) -> None:

@@ -1,0 +1,50 @@
+"""Describes the device to Dynamo. Loaded right after it."""
+
+import torch
+from torch._dynamo.device_interface import (
+    CpuInterface,
+    DeviceInterface,
+    register_interface_for_device,
+)
+
+from torch_npu import npu
+
+
+class _Worker(DeviceInterface.Worker):
+    set_device = staticmethod(npu.set_device)
+    current_device = staticmethod(npu.current_device)
+
+    @staticmethod
+    def get_device_properties(device: torch.types.Device = None) -> object:
+        return CpuInterface.get_device_properties()
+
+
+class NpuInterface(DeviceInterface):
+    device = npu.device
+    Event = npu.Event
+    Stream = npu.Stream
+    Worker = _Worker
+
+    current_device = staticmethod(npu.current_device)
+    set_device = staticmethod(npu.set_device)
+    device_count = staticmethod(npu.device_count)
+    is_available = staticmethod(npu.is_available)
+    exchange_device = staticmethod(torch._C._accelerator_exchangeDevice)  # type: ignore[assignment]
+    maybe_exchange_device = staticmethod(torch._C._accelerator_maybeExchangeDevice)  # type: ignore[assignment]
+    stream = staticmethod(npu.stream)
+    current_stream = staticmethod(npu.current_stream)
+    set_stream = staticmethod(npu.set_stream)
+    synchronize = staticmethod(npu.synchronize)
+    memory_allocated = staticmethod(npu.memory_allocated)
+    is_bf16_supported = staticmethod(npu.is_bf16_supported)
+    # The generated code is for the host's processor.
+    get_compute_capability = staticmethod(CpuInterface.get_compute_capability)
+
+
+# Their answers never change, and come from C++, where Dynamo would break the graph.
+for _query in (npu.device_count, npu.get_device_name, npu.get_soc_version):
+    torch._dynamo.assume_constant_result(_query)
+
+register_interface_for_device("npu", NpuInterface)
+for _index in range(npu.device_count()):
+    register_interface_for_device(f"npu:{_index}", NpuInterface)

@@ -1,0 +1,62 @@
+"""Inductor's C++ loops run on the device's memory as it is. Only the calling code differs."""
+
+from typing import Any
+
+import torch
+from torch._inductor import config
+from torch._inductor.codegen import common, cpp, wrapper
+from torch._inductor.codegen.cpu_device_op_overrides import CpuDeviceOpOverrides
+
+
+class Scheduling(cpp.CppScheduling):
+    def codegen_node(self, node: Any) -> None:
+        # Inductor infers dtypes by the language of the kernel, and takes that of any device it
+        # does not know from this setting.
+        with config.patch(cuda_backend="cpp"):
+            super().codegen_node(node)
+
+
+class PythonWrapperCodegen(wrapper.PythonWrapperCodegen):
+    """Writes the Python function that allocates a graph's buffers and calls its kernels."""
+
+    @staticmethod
+    def create(
+        is_subgraph: bool,
+        subgraph_name: str | None,
+        parent_wrapper: wrapper.PythonWrapperCodegen | None,
+        partition_signatures: Any = None,
+    ) -> wrapper.PythonWrapperCodegen:
+        if not is_subgraph:
+            return PythonWrapperCodegen()  # type: ignore[no-untyped-call]
+        assert subgraph_name is not None and parent_wrapper is not None
+        return _SubgraphCodegen(subgraph_name, parent_wrapper, partition_signatures)
+
+    def _generate_kernel_call_helper(self, *args: Any, **kwargs: Any) -> None:
+        kwargs["device"] = torch.device("cpu")
+        super()._generate_kernel_call_helper(*args, **kwargs)
+
+    def make_allocation(self, name: str, device: torch.device, *args: Any, **kwargs: Any) -> str:
+        # Inductor leaves the index to a device guard, which it writes only for GPUs.
+        line: str = super().make_allocation(name, device, *args, **kwargs)  # type: ignore[no-untyped-call]
+        return line.replace("device='npu'", f"device='{device}'")
+
+
+class _SubgraphCodegen(wrapper.SubgraphPythonWrapperCodegen, PythonWrapperCodegen):
+    """The same for a branch of `torch.cond`, or the body of a loop."""
+
+
+class _Refusal:
+    """Inductor takes a backend only if it names all three kinds of wrapper."""
+
+    supports_caching = False
+
+    @staticmethod
+    def create(*args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError(
+            "fx_wrapper, cpp_wrapper and AOTInductor are not supported on npu"
+        )
+
+
+CppWrapperCodegen = WrapperFxCodegen = _Refusal
+
+common.register_device_op_overrides("npu", CpuDeviceOpOverrides())

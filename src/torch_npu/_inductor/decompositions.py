@@ -1,0 +1,67 @@
+"""Which operators Inductor breaks into loops of its own, and which stay with our kernels."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._inductor import lowering
+from torch._inductor.decomposition import select_decomp_table
+
+aten = torch.ops.aten
+# Returns the operator's results in terms of others, or NotImplemented to leave it whole.
+Rule = Callable[..., Any]
+
+_KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+_KEPT = [
+    aten._softmax.default,
+    aten._softmax_backward_data.default,
+    aten._log_softmax.default,
+    aten._log_softmax_backward_data.default,
+    aten.native_layer_norm.default,
+    aten.native_layer_norm_backward.default,
+    aten.gelu.default,
+    aten.gelu_backward.default,
+    aten.embedding_dense_backward.default,
+]
+for _op in _KEPT:
+    if _op not in lowering.lowerings:
+        lowering.make_fallback(_op, override_decomp=True)
+
+
+def _keep(stock: Rule, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if x.device.type == "npu" and x.dtype in _KERNEL_DTYPES:
+        return NotImplemented
+    return stock(x, *args, **kwargs)
+
+
+def _layer_norm(
+    stock: Rule, x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Any:
+    """Inductor expects fp32 statistics, and the kernel's have the dtype of the parameters."""
+    if x.device.type != "npu" or x.dtype not in _KERNEL_DTYPES or weight is None:
+        return stock(x, shape, weight, bias, eps)
+    if weight.dtype == torch.float32:
+        return NotImplemented
+    return aten.native_layer_norm(
+        x, shape, weight.float(), bias if bias is None else bias.float(), eps
+    )
+
+
+def _search_flat(search: Rule, x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Over several dimensions, Inductor would count positions in the order of memory."""
+    if dim is not None or x.dim() < 2:
+        return NotImplemented
+    position = search(x.flatten(), 0)
+    return position.reshape([1] * x.dim()) if keepdim else position
+
+
+def table() -> dict[Any, Rule]:
+    stock = select_decomp_table()
+    ours = {op: functools.partial(_keep, stock[op]) for op in _KEPT if op in stock}
+    norm = aten.native_layer_norm.default
+    ours[norm] = functools.partial(_layer_norm, stock[norm])
+    for search in (aten.argmax.default, aten.argmin.default):
+        ours[search] = functools.partial(_search_flat, search)
+    return stock | ours

@@ -1,0 +1,47 @@
+"""The settings for a graph that touches the device. Other graphs are compiled as ever."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._inductor import config
+from torch._inductor.compile_fx import compile_fx
+from torch.utils._pytree import tree_leaves
+
+import softnpu
+from torch_npu._inductor import decompositions
+
+SETTINGS = {
+    # Inductor skips these for its C++ loops, but tells those by the device's name.
+    "loop_ordering_after_fusion": False,
+    "loop_reindexing_after_fusion": False,
+    "loop_index_inversion_in_fusion": False,
+    # There are no launches for mode="reduce-overhead" to save.
+    "triton.cudagraphs": False,
+}
+
+
+def touches_device(graph: torch.fx.GraphModule) -> bool:
+    return any(
+        isinstance(value, Tensor) and value.device.type == "npu"
+        for module in graph.modules()
+        if isinstance(module, torch.fx.GraphModule)
+        for node in module.graph.nodes
+        for value in tree_leaves(node.meta.get("example_value"))
+    )
+
+
+def compile_graph(
+    graph: torch.fx.GraphModule, inputs: Any, options: dict[str, Any], name: str | None
+) -> Any:
+    # This setting is part of the key of Inductor's cache, which must not outlive a release.
+    release = config.unsafe_marked_cacheable_functions | {"softnpu": softnpu.__version__}
+    with config.patch(options):
+        table = decompositions.table()
+    return compile_fx(
+        graph,
+        inputs,
+        config_patches=options | SETTINGS | {"unsafe_marked_cacheable_functions": release},
+        decompositions=table,
+        compile_region_name=name,
+    )

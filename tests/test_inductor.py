@@ -1,0 +1,43 @@
+"""torch.compile's default backend, in few compilations. tests/clients/ has the rest."""
+
+import copy
+
+import pytest
+import torch
+from support import run_python
+from torch import nn
+from torch.testing import assert_close
+
+
+def test_training_with_dynamic_shapes_on_the_second_device():
+    reference = nn.Sequential(nn.Linear(8, 16), nn.LayerNorm(16), nn.Tanh())
+    model = copy.deepcopy(reference).to("npu:1")
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, mode="reduce-overhead")
+    for rows, stance in [(5, "default"), (37, "fail_on_recompile")]:
+        x, grad = torch.randn(rows, 8), torch.randn(rows, 16)
+        on_device = x.to("npu:1")
+        before = [torch.npu.memory_allocated(index) for index in (0, 1)]
+        with torch.compiler.set_stance(stance):
+            output = compiled(on_device)
+        assert output.device == on_device.device
+        assert torch.npu.memory_allocated(0) <= before[0]
+        assert torch.npu.memory_allocated(1) >= before[1] + output.nbytes
+        expected = reference(x)
+        assert_close(output.cpu(), expected)
+        grads = torch.autograd.grad(output, model.parameters(), grad.to(output))
+        expected_grads = torch.autograd.grad(expected, reference.parameters(), grad)
+        assert_close(grads, expected_grads, check_device=False)
+        del output, grads
+
+
+@pytest.mark.parametrize("autoload", ["1", "0"], ids=["torch_npu first", "Dynamo first"])
+def test_dynamo_knows_the_device(autoload):
+    run_python(
+        """
+        import torch._dynamo.device_interface as interfaces
+        import torch_npu
+
+        assert interfaces.get_interface_for_device("npu").Stream is torch_npu.npu.Stream
+        """,
+        TORCH_DEVICE_BACKEND_AUTOLOAD=autoload,
+    )
