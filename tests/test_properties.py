@@ -13,7 +13,10 @@ import torch
 import torch.nn.functional as F
 from support import FLOATS, assert_rounded_once
 
+import torch_npu
+
 pytestmark = pytest.mark.kernels
+each_seed = pytest.mark.parametrize("seed", range(40))
 GUARD = 70
 PROPERTIES = []
 
@@ -23,6 +26,7 @@ class Draw(random.Random):
         super().__init__(seed)
         self.dtype = self.choice(FLOATS)
         self.saves_rounded = False  # the backward pass starts from a rounded result
+        self.buffers = []
 
     def size(self, largest):
         """Mostly small, and often beside a multiple of a vector."""
@@ -30,8 +34,8 @@ class Draw(random.Random):
             return min(largest, 8 * self.randint(1, max(largest // 8, 1)) + self.randint(-1, 1))
         return round(largest ** self.random())
 
-    def embed(self, values):
-        """A buffer of NaN, and the geometry of a view of it that holds the values."""
+    def on_device(self, values):
+        """The values, as a view of a larger buffer."""
         order, strides, extent = list(range(values.dim())), [0] * values.dim(), 1
         if self.random() < 0.5:
             self.shuffle(order)
@@ -40,9 +44,15 @@ class Draw(random.Random):
             strides[dim] = extent
             extent = extent * values.shape[dim] + self.choice([0, 0, 0, 1, 5])
         geometry = values.shape, strides, GUARD + self.randint(0, 9)
-        buffer = torch.full((extent + 3 * GUARD,), math.nan, dtype=values.dtype)
+        filler = math.nan if values.is_floating_point() else 99
+        buffer = torch.full((extent + 3 * GUARD,), filler, dtype=values.dtype)
         buffer.as_strided(*geometry).copy_(values)
-        return buffer, geometry
+        self.buffers.append((buffer.npu(), buffer))
+        return self.buffers[-1][0].as_strided(*geometry)
+
+    def check_guards(self):
+        for used, original in self.buffers:
+            torch.testing.assert_close(used.cpu(), original, rtol=0, atol=0, equal_nan=True)
 
 
 def kernel_property(function):
@@ -135,20 +145,139 @@ def rows(draw):
     )
 
 
-@pytest.mark.parametrize("seed", range(40))
+def fused_or_formula(fused, formula):
+    return lambda *operands: (fused if operands[0].is_npu else formula)(*operands)
+
+
+@kernel_property
+def gated_unit(draw):
+    fused, activate = draw.choice(
+        [(torch_npu.npu_swiglu, F.silu), (torch_npu.npu_gelu_mul, F.gelu)]
+    )
+    width = draw.size(300)
+    function = fused_or_formula(fused, lambda x: activate(x[..., :width]) * x[..., width:])
+    return function, [[draw.size(20), draw.size(5), 2 * width]]
+
+
+@kernel_property
+def fused_rms_norm(draw):
+    width = [4 + draw.size(300)]
+    function = fused_or_formula(
+        lambda x, gamma: torch_npu.npu_rms_norm(x, gamma)[0],
+        lambda x, gamma: F.rms_norm(x, width, gamma, 1e-6),
+    )
+    return function, [[draw.size(40), *width], width]
+
+
+@kernel_property
+def rotary(draw):
+    mode, pairs = draw.choice(["half", "interleave"]), draw.size(70)
+    shape = [draw.size(3), draw.size(20), draw.size(5), 2 * pairs]
+    table = [*(draw.choice([1, size]) for size in shape[:-1]), shape[-1]]
+
+    def formula(x, cos, sin):
+        dim = -2 if mode == "half" else -1
+        first, second = x.unflatten(-1, (2, -1) if mode == "half" else (-1, 2)).unbind(dim)
+        return x * cos + torch.stack([-second, first], dim).flatten(-2) * sin
+
+    fused = functools.partial(torch_npu.npu_rotary_mul, rotary_mode=mode)
+    return fused_or_formula(fused, formula), [shape, table, table]
+
+
+@kernel_property
+def grouped_product(draw):
+    counts = [draw.size(70) - 1 for _ in range(draw.size(5))] + [1]
+    depth, cols = draw.size(500), draw.size(150)
+
+    def fused(x, weight):
+        groups = {"group_list": torch.tensor(counts).npu(), "group_list_type": 1, "group_type": 0}
+        return torch_npu.npu_grouped_matmul([x], [weight], split_item=2, **groups)[0]
+
+    def formula(x, weight):
+        return torch.cat([rows @ own for rows, own in zip(x.split(counts), weight, strict=True)])
+
+    return fused_or_formula(fused, formula), [[sum(counts), depth], [len(counts), depth, cols]]
+
+
+@kernel_property
+def unpermutation(draw):
+    tokens, choices, width = draw.size(40), draw.size(5), draw.size(200)
+    places = torch.tensor(draw.sample(range(tokens * choices), tokens * choices))
+    function = fused_or_formula(
+        lambda rows, probs: torch_npu.npu_moe_token_unpermute(rows, places.int().npu(), probs),
+        lambda rows, probs: (rows[places].view(tokens, choices, -1) * probs[..., None]).sum(1),
+    )
+    return function, [[tokens * choices, width], [tokens, choices]]
+
+
+@kernel_property
+def cross_entropy(draw):
+    draw.saves_rounded = True
+    count, classes = draw.size(40), 1 + draw.size(300)
+    target = torch.tensor([draw.randrange(classes) for _ in range(count)])
+    function = fused_or_formula(
+        lambda x: torch_npu.npu_cross_entropy_loss(x, target.npu(), reduction="none")[0],
+        lambda x: F.cross_entropy(x, target, reduction="none"),
+    )
+    return function, [[count, classes]]
+
+
+@each_seed
+def test_int8_product(seed):
+    draw = Draw(seed)
+    m, k, n = draw.size(70), draw.size(900), draw.size(200)
+    a, b = (torch.randint(-128, 128, shape, dtype=torch.int8) for shape in [(m, k), (k, n)])
+    product = torch_npu.npu_quant_matmul(
+        draw.on_device(a), draw.on_device(b), torch.ones(1).npu(), output_dtype=torch.int32
+    )
+    assert torch.equal(product.cpu(), a.int() @ b.int())
+    draw.check_guards()
+
+
+@each_seed
+def test_paged_decoding(seed):
+    draw = Draw(seed)
+    key_heads, group, width, block = draw.size(4), draw.size(9), draw.size(140), draw.size(70)
+    lengths = [draw.size(4 * block) for _ in range(draw.size(3))]
+    table = torch.randperm(4 * len(lengths)).view(-1, 4).int()
+    query = torch.randn(len(lengths), key_heads * group, width).to(draw.dtype)
+    caches = torch.randn(2, table.numel(), block, key_heads, width).to(draw.dtype)
+    out = torch.empty_like(query, device="npu")
+    torch_npu._npu_paged_attention(
+        *map(draw.on_device, (query, *caches)),
+        *(key_heads, key_heads * group, width**-0.5, table.npu(), torch.tensor(lengths), out),
+    )
+    for i, length in enumerate(lengths):
+        own = caches[:, table[i]].flatten(1, 2)[:, :length].transpose(1, 2).double()
+        exact = F.scaled_dot_product_attention(query[i, :, None].double(), *own, enable_gqa=True)
+        assert_rounded_once(out[i], exact[:, 0], draw.dtype)
+    draw.check_guards()
+
+
+@each_seed
+def test_adam_update(seed):
+    draw = Draw(seed)
+    values = torch.rand(4, draw.size(9), draw.size(300)).to(draw.dtype)
+    grad, *state = map(draw.on_device, values)
+    torch_npu.npu_apply_adam_w(1, 1, 0.1, 0.5, 0.5, 0.75, 0.01, grad, None, None, None, out=state)
+    g, weight, mean, square = values.double()
+    mean, square = (mean + g) / 2, 0.75 * square + 0.25 * g * g
+    weight = 0.95 * weight - 0.1 * (mean / 0.5) / ((square / 0.25).sqrt() + 0.01)
+    for actual, exact, original in zip(state, (weight, mean, square), values[1:], strict=True):
+        assert_rounded_once(actual, exact, draw.dtype, terms=[values.double()])
+        actual.copy_(original)
+    draw.check_guards()
+
+
+@each_seed
 @pytest.mark.parametrize("describe", PROPERTIES)
 def test_property(describe, seed):
     draw = Draw(seed)
     function, shapes = describe(draw)
-    buffers = []
 
     def operand(shape):
         values = (torch.randn(shape) / 4).to(draw.dtype)
-        buffer, geometry = draw.embed(values)
-        buffers.append((buffer.npu(), buffer))
-        return buffers[-1][0].as_strided(
-            *geometry
-        ).requires_grad_(), values.double().requires_grad_()
+        return draw.on_device(values).requires_grad_(), values.double().requires_grad_()
 
     operands, exact = zip(*map(operand, shapes), strict=True)
     result, expected = function(*operands), function(*exact)
@@ -159,5 +288,4 @@ def test_property(describe, seed):
     error = 1e-5 + 2 * torch.finfo(draw.dtype).eps * draw.saves_rounded
     for actual, reference in zip(grads, exact_grads, strict=True):
         assert_rounded_once(actual, reference, draw.dtype, error)
-    for used, original in buffers:
-        torch.testing.assert_close(used.cpu(), original, rtol=0, atol=0, equal_nan=True)
+    draw.check_guards()
