@@ -56,8 +56,11 @@ function(add_instruction_set name capability)
   target_link_libraries(_C PRIVATE kernels_${name})
 endfunction()
 
-add_instruction_set(baseline DEFAULT)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(baseline DEFAULT)
+else()
+  # Only processors without AVX2 run this one, and -O3 doubles its time to compile.
+  add_instruction_set(baseline DEFAULT -O2)
   # Generic tuning splits unaligned 256-bit accesses, which no processor with AVX2 needs.
   add_instruction_set(avx2 AVX2 -march=x86-64-v3 -mtune=skylake)
   # GCC 12 warns about the undefined vectors in its own AVX-512 header.

@@ -5,6 +5,9 @@ export PATH := $(BIN):$(PATH)
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation --no-deps --editable . \
            --config-settings=install.strip=false
 
+# Idle threads must sleep, or the processes would spin against each other.
+PYTEST := OMP_WAIT_POLICY=passive python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
 CXX_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt cmake/Torch.cmake pyproject.toml \
                 $(shell find csrc src -type d -not -name __pycache__)
@@ -18,7 +21,7 @@ demo: build
 	python examples/char_gru.py $(if $(TEXT),"$(TEXT)")
 
 test: build
-	python -m pytest
+	$(PYTEST) $(ARGS)
 
 # Every OpInfo and ModuleInfo sample. `make test` runs a slice of them.
 conformance: build
@@ -34,7 +37,7 @@ sanitize: .venv/.tools
 	rm -f .venv/.built
 	$(INSTALL) --config-settings=build-dir=build/sanitize --config-settings=cmake.define.SOFTNPU_SANITIZE=ON
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 python -m pytest --capture=sys $(ARGS); \
+	    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 $(PYTEST) --capture=sys $(ARGS); \
 	    status=$$?; $(MAKE) build; exit $$status
 
 # make bench ARGS="gru lstm"

@@ -12,12 +12,16 @@
 #include "kernels/matrix.h"
 
 // An inner loop must keep its vectors in registers, so its parts are inlined: one part, or all that
-// a function calls. With sanitizers that would take minutes to compile.
+// a function calls. With sanitizers that would take minutes to compile. So would flattening x86's
+// baseline vectors, which are loops over an array.
 #ifdef __SANITIZE_ADDRESS__
 #define SOFTNPU_INLINE
-#define SOFTNPU_FLATTEN
 #else
 #define SOFTNPU_INLINE __attribute__((always_inline))
+#endif
+#if defined(__SANITIZE_ADDRESS__) || (defined(__x86_64__) && defined(CPU_CAPABILITY_DEFAULT))
+#define SOFTNPU_FLATTEN
+#else
 #define SOFTNPU_FLATTEN __attribute__((flatten))
 #endif
 
