@@ -23,8 +23,7 @@ class DtypeAdapter {
     at::Tensor wide;
   };
 
-  at::ScalarType result_dtype_ =
-      at::ScalarType::Undefined;  // real; set only if anything is widened
+  std::optional<at::ScalarType> result_dtype_;  // real; set only if anything is widened
   std::optional<at::ScalarType> weight_dtype_;
   at::ScalarType compute_dtype_ = at::kFloat;
   std::vector<StandIn> written_;

@@ -1,7 +1,9 @@
 #include "ops/tensors.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/OpMathType.h>
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/native/Resize.h>
 
 #include "bridge/host_call.h"
 #include "runtime/allocator.h"
@@ -70,6 +72,19 @@ at::Tensor empty_strided_on(c10::Device device, at::IntArrayRef sizes, at::IntAr
   const runtime::DeviceScope scope(device);
   return with_default_format(at::detail::empty_strided_generic(
       sizes, strides, &runtime::device_allocator(), kDeviceKeys, dtype));
+}
+
+at::Tensor widened(const at::Tensor& tensor) {
+  return tensor.to(at::toOpMathType(tensor.scalar_type()));
+}
+
+at::Tensor with_dense_rows(const at::Tensor& tensor) {
+  return !tensor.defined() || tensor.stride(-1) == 1 ? tensor : tensor.contiguous();
+}
+
+at::Tensor& copy_into(at::Tensor& out, const at::Tensor& result) {
+  at::native::resize_output(out, result.sizes());
+  return out.copy_(result);
 }
 
 void check_same_device(std::string_view op, c10::Device device, at::ArrayRef<at::Tensor> tensors) {

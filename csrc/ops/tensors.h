@@ -48,6 +48,13 @@ at::Tensor empty_on(c10::Device device, at::IntArrayRef sizes, at::ScalarType dt
 at::Tensor empty_strided_on(c10::Device device, at::IntArrayRef sizes, at::IntArrayRef strides,
                             at::ScalarType dtype);
 
+// Half precision becomes fp32; wider dtypes stay.
+at::Tensor widened(const at::Tensor& tensor);
+// The tensor itself, or a copy if its last dimension has gaps. Undefined stays undefined.
+at::Tensor with_dense_rows(const at::Tensor& tensor);
+// For `out=`, which is resized to fit.
+at::Tensor& copy_into(at::Tensor& out, const at::Tensor& result);
+
 // Throws PyTorch's usual error unless each defined tensor is on `device`.
 void check_same_device(std::string_view op, c10::Device device, at::ArrayRef<at::Tensor> tensors);
 

@@ -1,6 +1,5 @@
 // The gate passes that accelerators expose as operators of their own. They have no CPU kernels.
 // Our cells do not use them; they are here for programs that call them directly.
-#include <ATen/OpMathType.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/sigmoid_backward.h>
@@ -8,13 +7,13 @@
 #include <ATen/ops/zeros_like.h>
 #include <torch/library.h>
 
+#include "ops/tensors.h"
+
 namespace softnpu::ops {
 namespace {
 
 using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
-
-Tensor widened(const Tensor& tensor) { return tensor.to(at::toOpMathType(tensor.scalar_type())); }
 
 // Checks [batch, count * hidden] gates against a [batch, hidden] state, adds the bias and splits
 // them.

@@ -158,11 +158,6 @@ Tensor& multiply_add_(Tensor& self, const Tensor& a, const Tensor& b, const Scal
                                     : run_on_host<Op>(self, a, b, beta, alpha);
 }
 
-Tensor& copy_into(Tensor& out, const Tensor& result) {
-  at::native::resize_output(out, result.sizes());
-  return out.copy_(result);
-}
-
 template <int64_t kDims>
 void register_out_dtype(torch::Library& m, const std::string& plain, const std::string& adding) {
   m.impl((plain + ".dtype").c_str(), [](const Tensor& a, const Tensor& b, at::ScalarType dtype) {

@@ -1,11 +1,11 @@
 // The steps of SyncBatchNorm, which has no CPU kernels. Statistics are fp32 or wider.
-#include <ATen/OpMathType.h>
 #include <ATen/TensorOperators.h>
-#include <ATen/native/Resize.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/var_mean.h>
 #include <ATen/ops/where.h>
 #include <torch/library.h>
+
+#include "ops/tensors.h"
 
 namespace softnpu::ops {
 namespace {
@@ -14,8 +14,6 @@ using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 
 bool is_given(const OptionalTensor& tensor) { return tensor && tensor->defined(); }
-Tensor widened(const Tensor& tensor) { return tensor.to(at::toOpMathType(tensor.scalar_type())); }
-
 // The input's channels, and how to line a value for each of them up with it.
 class Channels {
  public:
@@ -102,9 +100,7 @@ Tensor normalize(const Tensor& input, const OptionalTensor& weight, const Option
 
 Tensor& normalize_out(const Tensor& input, const OptionalTensor& weight, const OptionalTensor& bias,
                       const Tensor& mean, const Tensor& invstd, double eps, Tensor& out) {
-  const Tensor result = normalize(input, weight, bias, mean, invstd, eps);
-  at::native::resize_output(out, result.sizes());
-  return out.copy_(result);
+  return copy_into(out, normalize(input, weight, bias, mean, invstd, eps));
 }
 
 std::tuple<Tensor, Tensor, Tensor, Tensor> backward_reduce(const Tensor& grad, const Tensor& input,

@@ -8,6 +8,7 @@
 
 #include "ops/fused/checks.h"
 #include "ops/fused/operator.h"
+#include "ops/tensors.h"
 
 namespace softnpu::ops {
 namespace {
@@ -19,7 +20,7 @@ Tensor sum_slices(const Tensor& slices, int64_t dim, const Tensor& index,
                   const c10::SymInt& count) {
   Shape shape = slices.sym_sizes().vec();
   shape[dim] = count;
-  const Tensor wide = slices.to(at::toOpMathType(slices.scalar_type()));
+  const Tensor wide = widened(slices);
   return at::zeros_symint(shape, wide.options())
       .index_add_(dim, index, wide)
       .to(slices.scalar_type());

@@ -12,7 +12,7 @@ namespace {
 // What a step computes, each [batch, hidden] in fp32: the state, and then the gates.
 using Step = std::vector<Tensor>;
 
-Tensor widened(const Arguments& args, std::string_view name, c10::SymIntArrayRef shape) {
+Tensor read_fp32(const Arguments& args, std::string_view name, c10::SymIntArrayRef shape) {
   const Tensor tensor = args.tensor(name);
   expect_floating(name, tensor);
   expect_shape(name, tensor, shape);
@@ -23,8 +23,8 @@ Tensor widened(const Arguments& args, std::string_view name, c10::SymIntArrayRef
 Tensor initial_state(const Arguments& args, std::string_view name, const c10::SymInt& batch) {
   const Tensor state = args.tensor(name);
   expect_dims(name, state, 2, 3);
-  if (state.dim() == 2) return widened(args, name, {batch, state.sym_size(-1)});
-  return widened(args, name, {1, batch, state.sym_size(-1)}).squeeze(0);
+  if (state.dim() == 2) return read_fp32(args, name, {batch, state.sym_size(-1)});
+  return read_fp32(args, name, {1, batch, state.sym_size(-1)}).squeeze(0);
 }
 
 Tensor input_of(const Arguments& args, int64_t dims) {
@@ -32,7 +32,7 @@ Tensor input_of(const Arguments& args, int64_t dims) {
   expect_dims("input", input, dims);
   TORCH_CHECK(dims == 2 || input.sym_size(0) > 0, "input must have a step, but has shape ",
               input.sym_sizes());
-  return widened(args, "input", input.sym_sizes());
+  return read_fp32(args, "input", input.sym_sizes());
 }
 
 void check_single_layer(const Arguments& args) {
@@ -69,10 +69,10 @@ Results gru(const Arguments& args) {
   const Tensor x = input_of(args, 3);
   const Tensor h = initial_state(args, "hx", x.sym_size(1));
   const c10::SymInt width = h.sym_size(1) * 3;
-  const Tensor input_weight = widened(args, "weight_input", {x.sym_size(2), width});
-  const Tensor hidden_weight = widened(args, "weight_hidden", {h.sym_size(1), width});
-  const Tensor input_bias = widened(args, "bias_input", {width});
-  const Tensor hidden_bias = widened(args, "bias_hidden", {width});
+  const Tensor input_weight = read_fp32(args, "weight_input", {x.sym_size(2), width});
+  const Tensor hidden_weight = read_fp32(args, "weight_hidden", {h.sym_size(1), width});
+  const Tensor input_bias = read_fp32(args, "bias_input", {width});
+  const Tensor hidden_bias = read_fp32(args, "bias_hidden", {width});
   const auto advance = [&](const Tensor& projected, const Step& before) -> Step {
     const auto input = projected.tensor_split(3, 1);
     const auto hidden = hidden_bias.addmm(before[0], hidden_weight).tensor_split(3, 1);
@@ -111,9 +111,9 @@ Results lstm(const Arguments& args) {
   const Tensor x = input_of(args, 3);
   const Tensor h = initial_state(args, "h", x.sym_size(1));
   const c10::SymInt width = h.sym_size(1) * 4;
-  const auto weights = widened(args, "weight", {x.sym_size(2) + h.sym_size(1), width})
+  const auto weights = read_fp32(args, "weight", {x.sym_size(2) + h.sym_size(1), width})
                            .split_with_sizes_symint({x.sym_size(2), h.sym_size(1)});
-  return unroll_lstm(args, x.matmul(weights[0]) + widened(args, "bias", {width}), h, weights[1]);
+  return unroll_lstm(args, x.matmul(weights[0]) + read_fp32(args, "bias", {width}), h, weights[1]);
 }
 
 Results lstm_cell(const Arguments& args) {
@@ -121,12 +121,12 @@ Results lstm_cell(const Arguments& args) {
   const Tensor x = input_of(args, 2);
   const Tensor h = initial_state(args, "h", x.sym_size(0));
   const c10::SymInt width = h.sym_size(1) * 4;
-  Tensor projected = x.mm(widened(args, "w_ih", {x.sym_size(1), width}));
+  Tensor projected = x.mm(read_fp32(args, "w_ih", {x.sym_size(1), width}));
   for (const char* bias : {"b_ih", "b_hh"}) {
-    if (args.has(bias)) projected = projected + widened(args, bias, {width});
+    if (args.has(bias)) projected = projected + read_fp32(args, bias, {width});
   }
   Results results =
-      unroll_lstm(args, projected.unsqueeze(0), h, widened(args, "w_hh", {h.sym_size(1), width}));
+      unroll_lstm(args, projected.unsqueeze(0), h, read_fp32(args, "w_hh", {h.sym_size(1), width}));
   // The two states alone lose the dimension of steps.
   for (const size_t state : {1, 2}) results[state] = results[state].toTensor().squeeze(0);
   return results;

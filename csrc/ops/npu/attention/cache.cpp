@@ -12,8 +12,6 @@
 namespace softnpu::ops {
 namespace {
 
-constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
-
 // Upstream's antiquant modes.
 enum class Granularity : uint8_t { channel, token, head, token_and_head, slot, slot_and_head };
 
@@ -56,9 +54,9 @@ Tensor UsedPages::of(std::string_view name, const Tensor& cache) const {
 KeyValueCache::KeyValueCache(const Arguments& args, Layout layout)
     : args_(args),
       layout_(layout),
-      query_heads_(expect_between("num_heads", args.integer("num_heads"), 1, kLargest)),
+      query_heads_(expect_between("num_heads", args.integer("num_heads"), 1, INT32_MAX)),
       key_heads_(
-          expect_between("num_key_value_heads", args.integer("num_key_value_heads"), 0, kLargest)),
+          expect_between("num_key_value_heads", args.integer("num_key_value_heads"), 0, INT32_MAX)),
       paged_(args.has("block_table")) {
   if (key_heads_ == 0) key_heads_ = query_heads_;
 }

@@ -78,7 +78,7 @@ class Call {
     const bool is_final = !quantizes && out_scale_ == 1;
     Tensor result =
         is_final ? target : at::empty(target.sizes(), target.options().dtype(at::kFloat));
-    const Statistics statistics = problem_.attend(result);
+    const SoftmaxStatistics statistics = problem_.attend(result);
     if (wants_log_sum_) log_sum = log_sum_layout.arrange(statistics.log_sum());
     if (is_final) return {out, log_sum};
     result.mul_(out_scale_);
@@ -121,8 +121,7 @@ class Call {
   // With padding on the left, each sequence ends this many rows before its batch entry does.
   void move_to_end(std::string_view name, int64_t rows, std::vector<Range>& ranges) {
     if (!args_.has(name)) return;
-    const std::vector<int64_t> padding =
-        read_integers(name, args_.tensor(name), std::numeric_limits<int64_t>::min(), rows);
+    const std::vector<int64_t> padding = read_integers(name, args_.tensor(name), INT64_MIN, rows);
     TORCH_CHECK(padding.size() == 1, name, " must have one element, but has ", padding.size());
     const int64_t end = rows - std::max<int64_t>(padding[0], 0);
     for (Range& range : ranges) {

@@ -108,7 +108,7 @@ std::vector<Range> AttentionProblem::read_pages(const Tensor& table, std::string
     pages_per_sequence = std::max(pages_per_sequence, kernels::ceil_div(range.end, page_size));
   // Callers leave anything in the entries after a sequence's last block.
   pages = read_integers("block_table", table.narrow(0, 0, count).narrow(1, 0, pages_per_sequence),
-                        std::numeric_limits<int64_t>::min(), std::numeric_limits<int64_t>::max());
+                        INT64_MIN, INT64_MAX);
   for (int64_t i = 0; i < std::ssize(pages); ++i) {
     const bool is_used = i % pages_per_sequence * page_size < keys[i / pages_per_sequence].end;
     pages[i] = is_used ? expect_between("block_table", pages[i], 0, key.size(0) - 1) : 0;
@@ -201,14 +201,14 @@ void AttentionProblem::zero_unless_covered(const Tensor& result, Range Sequence:
   if (covered < result.size(0) * result.size(2)) result.zero_();
 }
 
-Statistics AttentionProblem::attend(const Tensor& out) const {
+SoftmaxStatistics AttentionProblem::attend(const Tensor& out) const {
   const Tensor dense_sinks = sinks.defined() ? sinks.contiguous() : sinks;
   kernels::Attention call = kernel_call(dense_sinks);
   expect_shape("out", out, {query.size(0), query.size(1), query.size(2), value.size(3)});
   expect_floating("out", out);
   const std::array<int64_t, 4> shape{query.size(0), query.size(1), query.size(2), 1};
   const at::TensorOptions fp32 = query.options().dtype(at::kFloat);
-  Statistics statistics{at::full(shape, -kInfinity, fp32), at::zeros(shape, fp32)};
+  SoftmaxStatistics statistics{at::full(shape, -kInfinity, fp32), at::zeros(shape, fp32)};
   zero_unless_covered(out, &Sequence::queries);
   call.out = output_heads(out);
   call.maximum = output_heads(statistics.maximum);
@@ -218,7 +218,7 @@ Statistics AttentionProblem::attend(const Tensor& out) const {
 }
 
 void AttentionProblem::differentiate(const Tensor& out, const Tensor& grad_out,
-                                     const Statistics& statistics,
+                                     const SoftmaxStatistics& statistics,
                                      const AttentionGrads& grads) const {
   const Tensor dense_sinks = sinks.defined() ? sinks.contiguous() : sinks;
   kernels::Attention call = kernel_call(dense_sinks);

@@ -23,7 +23,7 @@ std::vector<Range> leading_ranges(std::string_view name, std::span<const int64_t
 inline constexpr int64_t kStatisticCopies = 8;
 
 // [batch, heads, queries, 1] in fp32. Without a sum, `maximum` is the logarithm of the whole sum.
-struct Statistics {
+struct SoftmaxStatistics {
   Tensor maximum;
   Tensor sum;
 
@@ -74,8 +74,8 @@ struct AttentionProblem {
   void apply_mask(const Tensor& mask, int64_t sparse_mode, int64_t before, int64_t after);
 
   // Rows in no sequence get zeros.
-  Statistics attend(const Tensor& out) const;
-  void differentiate(const Tensor& out, const Tensor& grad_out, const Statistics& statistics,
+  SoftmaxStatistics attend(const Tensor& out) const;
+  void differentiate(const Tensor& out, const Tensor& grad_out, const SoftmaxStatistics& statistics,
                      const AttentionGrads& grads) const;
 
  private:

@@ -10,10 +10,8 @@
 namespace softnpu::ops {
 namespace {
 
-constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
-
 int64_t head_count(const Arguments& args, std::string_view name) {
-  return expect_between(name, args.integer(name), 1, kLargest);
+  return expect_between(name, args.integer(name), 1, INT32_MAX);
 }
 
 // The heads may be merged.
@@ -28,7 +26,7 @@ Tensor pages_of(const Arguments& args, std::string_view name) {
 
 std::vector<int64_t> lengths_of(const Arguments& args, std::string_view name) {
   expect_dims(name, args.tensor(name), 1);
-  return read_integers(name, args.tensor(name), 0, kLargest);
+  return read_integers(name, args.tensor(name), 0, INT32_MAX);
 }
 
 AttentionProblem problem_of_queries(const Arguments& args) {

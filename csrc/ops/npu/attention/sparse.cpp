@@ -12,8 +12,6 @@
 namespace softnpu::ops {
 namespace {
 
-constexpr int64_t kLargest = std::numeric_limits<int32_t>::max();
-
 struct Call {
   Call(const Arguments& args, Layout layout, int64_t heads, int64_t key_heads) : layout(layout) {
     problem.query = layout.view("query", args.tensor("query"), heads);
@@ -24,7 +22,7 @@ struct Call {
   }
 
   // The result, and the statistics as [batch, heads, queries, 1].
-  std::pair<Tensor, Statistics> attend() const {
+  std::pair<Tensor, SoftmaxStatistics> attend() const {
     const Tensor& query = problem.query;
     Tensor out = layout.empty(query, problem.value.sym_size(3), query.scalar_type());
     if (!out.is_meta()) return {out, problem.attend(layout.view("out", out, -1))};
@@ -32,7 +30,8 @@ struct Call {
     return {out, {statistic, statistic}};
   }
 
-  Results differentiate(const Tensor& out, const Tensor& grad, const Statistics& statistics) const {
+  Results differentiate(const Tensor& out, const Tensor& grad,
+                        const SoftmaxStatistics& statistics) const {
     Results results;
     const auto add_result = [&](const Tensor& operand) {
       results.emplace_back(layout.empty(operand, operand.sym_size(3), operand.scalar_type()));
@@ -58,7 +57,7 @@ Call block_sparse_call(const Arguments& args) {
   args.accept_hints({"inner_precise", "softmax_lse_flag"});
   Call call(
       args, Layout(letters), -1,
-      expect_between("num_key_value_heads", args.integer("num_key_value_heads"), 1, kLargest));
+      expect_between("num_key_value_heads", args.integer("num_key_value_heads"), 1, INT32_MAX));
   if (args.are_fake()) return call;
 
   AttentionProblem& problem = call.problem;
@@ -73,8 +72,8 @@ Call block_sparse_call(const Arguments& args) {
   const std::vector<int64_t> block =
       args.has("block_shape") ? args.integers("block_shape") : std::vector<int64_t>{128, 128};
   TORCH_CHECK(block.size() == 2, "block_shape must have two sizes, but has ", block.size());
-  problem.bias_form.block_queries = expect_between("block_shape", block[0], 1, kLargest);
-  problem.bias_form.block_keys = expect_between("block_shape", block[1], 1, kLargest);
+  problem.bias_form.block_queries = expect_between("block_shape", block[0], 1, INT32_MAX);
+  problem.bias_form.block_keys = expect_between("block_shape", block[1], 1, INT32_MAX);
   const Tensor mask = args.tensor("block_sparse_mask");
   expect_dtype("block_sparse_mask", mask, {at::kChar, at::kByte, at::kBool});
   expect_dims("block_sparse_mask", mask, 4);
@@ -107,10 +106,10 @@ Tensor bias_of_choices(const Arguments& args, const AttentionProblem& problem) {
   const int64_t key_heads = problem.key.size(1);
   const int64_t count = args.integer("select_block_count");
   const Tensor indices = args.tensor("topk_indices");
-  expect_shape(
-      "topk_indices", indices,
-      {problem.query.size(2), key_heads, expect_between("select_block_count", count, 0, kLargest)});
-  const std::vector<int64_t> chosen = read_integers("topk_indices", indices, 0, kLargest);
+  expect_shape("topk_indices", indices,
+               {problem.query.size(2), key_heads,
+                expect_between("select_block_count", count, 0, INT32_MAX)});
+  const std::vector<int64_t> chosen = read_integers("topk_indices", indices, 0, INT32_MAX);
   const auto blocks_of = [&](const kernels::Sequence& sequence) {
     return kernels::ceil_div(sequence.keys.size(), problem.bias_form.block_keys);
   };
@@ -137,7 +136,7 @@ Tensor bias_of_choices(const Arguments& args, const AttentionProblem& problem) {
 }
 
 Call select_call(const Arguments& args) {
-  Call call(args, Layout("TND"), expect_between("head_num", args.integer("head_num"), 1, kLargest),
+  Call call(args, Layout("TND"), expect_between("head_num", args.integer("head_num"), 1, INT32_MAX),
             -1);
   if (args.are_fake()) return call;
   AttentionProblem& problem = call.problem;
@@ -147,7 +146,7 @@ Call select_call(const Arguments& args) {
   problem.set_sequences(ranges("actual_seq_qlen", problem.query),
                         ranges("actual_seq_kvlen", problem.key), /*packed=*/true);
   problem.bias_form.block_keys =
-      expect_between("select_block_size", args.integer("select_block_size"), 1, kLargest);
+      expect_between("select_block_size", args.integer("select_block_size"), 1, INT32_MAX);
   problem.add_bias("topk_indices",
                    bias_of_choices(args, problem)
                        .repeat_interleave(problem.query.size(1) / problem.key.size(1), 1));

@@ -15,12 +15,10 @@ namespace {
 
 using runtime::GeneratorState;
 
-constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
-
 // Version 3 has tensors where the others have lists and numbers.
 std::vector<int64_t> integers_of(const Arguments& args, std::string_view name) {
   if (!args.has(name)) return {};
-  if (args[name].isTensor()) return read_integers(name, args.tensor(name), -kLargest - 1, kLargest);
+  if (args[name].isTensor()) return read_integers(name, args.tensor(name), INT64_MIN, INT64_MAX);
   return args[name].isList() ? args.integers(name) : std::vector{args.integer(name)};
 }
 
@@ -56,7 +54,7 @@ struct Call {
     const Tensor key = args.tensor("key");
     expect_dtype("key", key, query.scalar_type());
     expect_dtype("value", args.tensor("value"), query.scalar_type());
-    heads = expect_between("head_num", args.integer("head_num"), 1, kLargest);
+    heads = expect_between("head_num", args.integer("head_num"), 1, INT64_MAX);
     problem.query = layout.view("query", query, heads);
     width = problem.query.sym_size(3);
     TORCH_CHECK(width > 0 && key.dim() > 0, "query and key must have columns, but have shapes ",
@@ -134,7 +132,7 @@ GeneratorState dropout_state(const Arguments& args, Call& call) {
 }
 
 // The sink is a key whose value is zero.
-Tensor sink_gradient(const Tensor& sinks, const Statistics& statistics, const Tensor& out,
+Tensor sink_gradient(const Tensor& sinks, const SoftmaxStatistics& statistics, const Tensor& out,
                      const Tensor& grad) {
   const Tensor weight = (sinks.view({-1, 1, 1}) - statistics.log_sum()).exp();
   const Tensor mean = (out.to(at::kFloat) * grad.to(at::kFloat)).sum(3, /*keepdim=*/true);
@@ -161,7 +159,7 @@ Results fusion_attention(const Arguments& args) {
   AttentionProblem& problem = call.problem;
   const Tensor& query = problem.query;
   const Tensor out = call.layout.empty(query, problem.value.sym_size(3), query.scalar_type());
-  Statistics statistics;
+  SoftmaxStatistics statistics;
   GeneratorState state{0, 0};
   if (args.are_fake()) {
     statistics.maximum = statistics.sum = Layout("BNSD").empty(query, 1, at::kFloat);
@@ -215,8 +213,9 @@ Results fusion_attention_backward(const Arguments& args) {
     problem.seed = given_state(args).key();
     const Tensor out = layout.view("attention_in", args["attention_in"].toTensor(), call.heads);
     const Tensor grad = layout.view("dy", args.tensor("dy"), call.heads);
-    const Statistics statistics{call.format.read("softmax_max", args["softmax_max"].toTensor()),
-                                call.format.read("softmax_sum", args["softmax_sum"].toTensor())};
+    const SoftmaxStatistics statistics{
+        call.format.read("softmax_max", args["softmax_max"].toTensor()),
+        call.format.read("softmax_sum", args["softmax_sum"].toTensor())};
     if (pse.defined()) {
       grads.products = at::zeros({out.size(0), out.size(1), out.size(2), problem.key.size(2)},
                                  out.options().dtype(at::kFloat));

@@ -43,9 +43,8 @@ class Grid {
   GridIndex dims_{kAbsent, kAbsent, kAbsent};  // counted from the end, as broadcasting aligns them
 };
 
-Tensor with_dense_rows(const Tensor& tensor, at::ScalarType dtype) {
-  const Tensor typed = tensor.scalar_type() == dtype ? tensor : tensor.to(dtype);
-  return typed.stride(-1) == 1 ? typed : typed.contiguous();
+Tensor dense_rows_in(const Tensor& tensor, at::ScalarType dtype) {
+  return with_dense_rows(tensor.scalar_type() == dtype ? tensor : tensor.to(dtype));
 }
 
 Pairing pairing_of(const Arguments& args) {
@@ -67,9 +66,9 @@ Results rotation(const Arguments& args) {
 
   const at::ScalarType dtype = x.scalar_type();
   const bool mixed = cos.scalar_type() != dtype || sin.scalar_type() != dtype;
-  x = with_dense_rows(x, dtype);
-  cos = with_dense_rows(cos, mixed ? at::kFloat : dtype);
-  sin = with_dense_rows(sin, mixed ? at::kFloat : dtype);
+  x = dense_rows_in(x, dtype);
+  cos = dense_rows_in(cos, mixed ? at::kFloat : dtype);
+  sin = dense_rows_in(sin, mixed ? at::kFloat : dtype);
   const Tensor out = empty_on(x.device(), x.sizes(), dtype);
   const Grid grid(x);
   kernels::rotate({pairing, transposed, grid.sizes(x), x.size(-1), grid.rows(x), grid.rows(cos),
@@ -87,8 +86,8 @@ Results table_gradients(const Arguments& args) {
             x.new_zeros_symint(sin.sym_sizes(), at::kFloat)};
   }
 
-  x = with_dense_rows(x, x.scalar_type());
-  grad = with_dense_rows(grad, x.scalar_type());
+  x = dense_rows_in(x, x.scalar_type());
+  grad = dense_rows_in(grad, x.scalar_type());
   const at::DimVector shape = at::infer_size_dimvector(cos.sizes(), sin.sizes());
   const Tensor grad_cos = empty_on(x.device(), shape, at::kFloat);
   const Tensor grad_sin = empty_on(x.device(), shape, at::kFloat);

@@ -11,10 +11,6 @@ namespace {
 
 using at::Tensor;
 
-Tensor with_dense_rows(const Tensor& x) {
-  return !x.defined() || x.stride(-1) == 1 ? x : x.contiguous();
-}
-
 // The terms of a sparse product, in order of the row that they add to.
 struct SparseRows {
   std::vector<kernels::RowTerm> terms;
