@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -33,6 +34,11 @@ globals().update(DTYPE_NUMBERS)
 for _name, _operator in find_operators().items():
     if globals().setdefault(_name, _operator) is _operator and not _name.startswith("_"):
         __all__.append(_name)
+
+if TYPE_CHECKING:
+    # The operators and dtype names are found at run time.
+    def __getattr__(name: str) -> Any: ...
+
 
 torch.utils.rename_privateuse1_backend("npu")
 torch._register_device_module("npu", npu)
