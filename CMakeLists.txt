@@ -30,7 +30,9 @@ target_link_libraries(options INTERFACE torch OpenMP::OpenMP_CXX)
 target_compile_options(options INTERFACE -Wall -Wextra -Wno-psabi -Wno-missing-field-initializers)
 if(SOFTNPU_SANITIZE)
   target_compile_options(options INTERFACE -fsanitize=address,undefined -fno-sanitize=vptr
-                         -fno-sanitize-recover=all -g1 -O1)
+                         -fno-sanitize-recover=all -g1
+                         # Optimising instrumented code is slow, and only the kernels need it.
+                         $<IF:$<STREQUAL:$<TARGET_PROPERTY:NAME>,_C>,-O0,-O1>)
   target_link_options(options INTERFACE -fsanitize=address,undefined)
 endif()
 
