@@ -49,7 +49,7 @@ DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
       kernels::has_bfloat16_instructions() && at::globalContext().userEnabledMkldnn())
     return;
 
-  result_dtype_ = *first;
+  result_dtype_ = first;
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (plan.parameters[i].role == Role::dtype && !arguments[i].isNone()) {
       // The caller chose the result's dtype; only a half-precision one needs rounding.

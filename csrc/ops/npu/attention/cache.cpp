@@ -104,7 +104,7 @@ std::vector<Range> KeyValueCache::load(AttentionProblem& problem, int64_t sequen
   if (is_ready(problem.key) && is_ready(problem.value) && !key_rope_.defined()) return keys;
   const UsedPages used(problem);
   const auto convert = [&](const std::string& role, const Tensor& cache) {
-    const Tensor part = used.of(role, cache).flatten(3);
+    Tensor part = used.of(role, cache).flatten(3);
     if (part.is_floating_point()) return part;
     expect_dtype(role, part, {at::kChar, at::kInt});
     const Tensor integers = part.scalar_type() == at::kInt ? unpack_int4(part) : part;
