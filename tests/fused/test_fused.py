@@ -163,7 +163,7 @@ def assert_refused(op, changes, kind, pattern):
     before = [tensor.clone() for tensor in tensors_in(arguments)]
     with pytest.raises(kind, match=pattern) as raised:
         overload_of(op)(**arguments)
-    assert "::" in str(raised.value)
+    assert "(in npu::" in str(raised.value)
     torch.testing.assert_close(tensors_in(arguments), before, rtol=0, atol=0, equal_nan=True)
 
 

@@ -42,7 +42,9 @@ class BodyKernel final : public c10::OperatorKernel {
       results = definition_.body(arguments);
       arguments.refuse_unread();
     } catch (c10::Error& error) {
-      if (error.context().empty()) error.add_context("in " + schema.name());
+      // A caller does not know our own operators, so the one that it called is named.
+      if (error.context().empty() && !schema.name().starts_with("softnpu::"))
+        error.add_context("in " + schema.name());
       throw;
     }
     TORCH_INTERNAL_ASSERT(results.size() == schema.returns().size(), schema.name());
