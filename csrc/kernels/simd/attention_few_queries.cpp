@@ -104,6 +104,26 @@ void for_each_part(int64_t count, Dtype dtype, const Body& body) {
   });
 }
 
+// The keys or the values of one run, for each group.
+struct Operand {
+  Heads groups;
+  Prefetcher next_run;
+
+  Matrix dense(int64_t group, const Matrix& buffer) const {
+    const Matrix rows = groups.at(0, group);
+    if (rows.has_dense_rows()) return rows;
+    convert({rows, buffer.row_range({0, rows.rows})});
+    return buffer.row_range({0, rows.rows});
+  }
+};
+
+struct Run {
+  Range keys;
+  Operand key;
+  Operand value;
+  std::array<Range, kFewQueries> seen;  // by each query, from the run's first key
+};
+
 class FewQueries {
  public:
   FewQueries(const Attention& call, int64_t sequence, Range heads)
@@ -127,16 +147,19 @@ class FewQueries {
     const auto run_from = [&](int64_t key) {
       return first.first_run({key, std::min(key + kRunKeys, seen.end)});
     };
-    for (Range run = run_from(seen.begin); run.size() > 0; run = run_from(run.end)) {
-      const Range next = run.end < seen.end ? run_from(run.end) : run;
-      const auto prefetcher = [&](const Heads& heads) {
-        Matrix rows = first.by_key(heads, next);
-        rows.cols *= groups_;
-        return Prefetcher(rows, ceil_div(group_rows_, kMostRows));
+    for (Range keys = run_from(seen.begin); keys.size() > 0; keys = run_from(keys.end)) {
+      const Range next = keys.end < seen.end ? run_from(keys.end) : keys;
+      const auto operand = [&](const Heads& heads) {
+        Matrix ahead = first.by_key(heads, next);
+        ahead.cols *= groups_;
+        return Operand{{first.by_key(heads, keys), 0, heads.head_stride},
+                       Prefetcher(ahead, ceil_div(group_rows_, kMostRows))};
       };
-      Prefetcher next_keys = prefetcher(call_.key);
-      Prefetcher next_values = prefetcher(call_.value);
-      for (int64_t group = 0; group < groups_; ++group) add_run(group, run, next_keys, next_values);
+      Run run{keys, operand(call_.key), operand(call_.value)};
+      for (int64_t query = 0; query < queries_; ++query)
+        run.seen[query] =
+            overlap(first.keys_seen_by({query, query + 1}), keys).shifted(-keys.begin);
+      for (int64_t group = 0; group < groups_; ++group) add_run(group, run);
     }
     for_each_head([&](const Head& head, Range rows) { write(head, rows); });
   }
@@ -150,33 +173,27 @@ class FewQueries {
     }
   }
 
-  void add_run(int64_t group, Range keys, Prefetcher& next_keys, Prefetcher& next_values) {
-    const int64_t first_head = heads_.begin + group * group_size_;
+  void add_run(int64_t group, Run& run) {
     const int64_t first_row = group * group_rows_;
-    const Head first(call_, sequence_, first_head);
-    const auto dense = [&](const Heads& heads, const Matrix& buffer) {
-      return heads.first.has_dense_rows() ? first.by_key(heads, keys)
-                                          : first.readable(heads, keys, buffer);
-    };
-    const Matrix key = dense(call_.key, key_buffer_);
+    const Matrix key = run.key.dense(group, key_buffer_);
     for_each_part(group_rows_, key.dtype, [&]<int64_t kRows, class T>(Range rows) {
       score<kRows, T>(query_.row_range(rows.shifted(first_row)), key, scores_.row_range(rows),
-                      next_keys);
+                      run.key.next_run);
     });
     for (int64_t query = 0; query < queries_; ++query) {
-      const Range seen = overlap(first.keys_seen_by({query, query + 1}), keys).shifted(-keys.begin);
       for (int64_t i = 0; i < group_size_; ++i) {
         if (call_.bias.values) {
-          Head(call_, sequence_, first_head + i)
-              .read_bias({query, query + 1}, keys, fp32_matrix(bias_, 1, keys.size(), 0));
+          Head(call_, sequence_, heads_.begin + group * group_size_ + i)
+              .read_bias({query, query + 1}, run.keys, fp32_matrix(bias_, 1, key.rows, 0));
         }
-        exponentiate(scores_.at(i * queries_ + query), seen, first_row + i * queries_ + query);
+        exponentiate(scores_.at(i * queries_ + query), run.seen[query],
+                     first_row + i * queries_ + query);
       }
     }
-    const Matrix value = dense(call_.value, value_buffer_);
+    const Matrix value = run.value.dense(group, value_buffer_);
     for_each_part(group_rows_, value.dtype, [&]<int64_t kRows, class T>(Range rows) {
       weigh<kRows, T>(scores_.row_range(rows), value, out_.row_range(rows.shifted(first_row)),
-                      next_values);
+                      run.value.next_run);
     });
   }
 
