@@ -25,6 +25,6 @@ def report():
     print("| Case | Eager | Compiled | Ratio |\n|---|---|---|---|")
     for name in LAYERS:
         for label, dtype in DTYPES.items():
-            eager, compiled = time_alternately(build_steps(name, dtype))
+            eager, compiled = time_alternately(build_steps(name, dtype), rounds=21)
             times = f"{eager * 1e3:.3g} ms | {compiled * 1e3:.3g} ms"
             print(f"| {name}, {label} | {times} | {eager / compiled:.2f}x |", flush=True)

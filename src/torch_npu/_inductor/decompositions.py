@@ -30,6 +30,18 @@ for _op in _KEPT:
         lowering.make_fallback(_op, override_decomp=True)
 
 
+def _stored(lower: Rule, x: Any) -> Any:
+    """Inductor would compute a rotary table anew for every head that it is broadcast to."""
+    result = lower(x)
+    if result.get_device().type == "npu":
+        result.realize()
+    return result
+
+
+for _op in (aten.cos.default, aten.sin.default):
+    lowering.lowerings[_op] = functools.partial(_stored, lowering.lowerings[_op])
+
+
 def _keep(stock: Rule, x: Tensor, *args: Any, **kwargs: Any) -> Any:
     if x.device.type == "npu" and x.dtype in _KERNEL_DTYPES:
         return NotImplemented

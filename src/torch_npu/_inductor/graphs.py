@@ -16,6 +16,9 @@ SETTINGS = {
     "loop_ordering_after_fusion": False,
     "loop_reindexing_after_fusion": False,
     "loop_index_inversion_in_fusion": False,
+    # Likewise a concatenation by masked loads, which does not vectorise.
+    "max_complex_pointwise_cat_inputs": 0,
+    "max_pointwise_cat_inputs": 0,
     # There are no launches for mode="reduce-overhead" to save.
     "triton.cudagraphs": False,
 }
