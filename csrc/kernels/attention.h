@@ -85,6 +85,8 @@ struct Attention {
   Band band;
   float dropout = 0;  // the probability of dropping a weight
   uint64_t seed = 0;
+  // Then the scores are summed in the backward pass's order, so that its weights add up to 1.
+  bool expects_backward = false;
 };
 SOFTNPU_KERNEL(attention_forward, Attention);
 

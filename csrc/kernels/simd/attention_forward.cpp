@@ -152,7 +152,7 @@ std::vector<Task> list_tasks(const Attention& call, int64_t threads) {
   std::vector<Task> tasks;
   for (int64_t sequence = 0; sequence < std::ssize(call.sequences); ++sequence) {
     const int64_t queries = call.sequences[sequence].queries.size();
-    if (queries > 0 && queries <= kFewQueries && call.dropout == 0) {
+    if (queries > 0 && queries <= kFewQueries && call.dropout == 0 && !call.expects_backward) {
       for (int64_t head = 0; head < call.heads; head += together)
         tasks.push_back({sequence, {head, std::min(head + together, call.heads)}, {}});
       continue;

@@ -128,6 +128,9 @@ forward(const Tensor& query, const Tensor& key, const Tensor& value,
   call.attention.maximum = output_heads(maximum.unsqueeze(3));
   call.attention.sum = output_heads(sum.unsqueeze(3));
   call.attention.seed = seed;
+  call.attention.expects_backward =
+      c10::GradMode::is_enabled() &&
+      (query.requires_grad() || key.requires_grad() || value.requires_grad());
   kernels::attention_forward(call.attention);
   return {out,
           maximum.add_(sum.log_()),

@@ -186,7 +186,8 @@ kernels::Attention AttentionProblem::kernel_call(const Tensor& dense_sinks) cons
                           .sinks = sinks.defined() ? dense_sinks.const_data_ptr<float>() : nullptr,
                           .band = band,
                           .dropout = static_cast<float>(dropout),
-                          .seed = seed};
+                          .seed = seed,
+                          .expects_backward = expects_backward};
   if (!bias.defined()) return call;
   kernels::Heads& values = call.bias.values = input_heads(bias);
   if (bias.size(0) == 1) values.batch_stride = 0;

@@ -47,6 +47,7 @@ struct AttentionProblem {
   kernels::Band band;
   double dropout = 0;
   uint64_t seed = 0;
+  bool expects_backward = false;
   Tensor sinks;  // fp32 [heads]
 
   std::vector<kernels::Sequence> sequences;

@@ -167,6 +167,7 @@ Results fusion_attention(const Arguments& args) {
     call.read_biases(args);
     state = dropout_state(args, call);
     problem.seed = state.key();
+    problem.expects_backward = true;
     args.refuse_unread();
     statistics = problem.attend(call.layout.view("out", out, call.heads));
   }
