@@ -2,7 +2,6 @@ import gc
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
@@ -112,18 +111,30 @@ def test_eight_threads_on_two_devices():
 
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer holds freed memory back")
 def test_resident_memory_does_not_grow_over_10000_steps():
-    def resident_after(steps):
-        for _ in range(steps):
-            optimizer.zero_grad()
-            head(gru(torch.randn(3, 2, 4, device="npu"))[0]).pow(2).mean().backward()
-            optimizer.step()
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+    # In its own process: Linux may at any time round what earlier tests left up to huge pages.
+    growth = run_python(
+        """
+        import os
+        from pathlib import Path
 
-    gru, head = nn.GRU(4, 8).npu(), nn.Linear(8, 2).npu()
-    optimizer = torch.optim.SGD([*gru.parameters(), *head.parameters()], lr=0.01, momentum=0.9)
-    warm = resident_after(500)
+        import torch
+        from torch import nn
+
+        def resident_after(steps):
+            for _ in range(steps):
+                optimizer.zero_grad()
+                head(gru(torch.randn(3, 2, 4, device="npu"))[0]).pow(2).mean().backward()
+                optimizer.step()
+            return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+        gru, head = nn.GRU(4, 8).npu(), nn.Linear(8, 2).npu()
+        optimizer = torch.optim.SGD([*gru.parameters(), *head.parameters()], lr=0.01, momentum=0.9)
+        warm = resident_after(500)
+        print(resident_after(10_000) - warm)
+        """
+    )
     # The smallest leak, 32 bytes a step, would add 312 KiB.
-    assert resident_after(10_000) - warm < 256 << 10
+    assert int(growth.stdout) < 256 << 10
 
 
 def test_more_elements_than_32_bits_count():
