@@ -14,6 +14,9 @@ std::optional<at::ScalarType> real_dtype(const at::Tensor& tensor) {
   return c10::toRealValueType(tensor.scalar_type());
 }
 
+// Not at::isReducedFloatingType, which takes in the 8-bit floats too.
+bool is_half(at::ScalarType dtype) { return dtype == at::kHalf || dtype == at::kBFloat16; }
+
 // There is no complex bfloat16.
 at::ScalarType with_real_dtype(const at::Tensor& tensor, at::ScalarType real) {
   return tensor.is_complex() ? c10::toComplexType(real == at::kBFloat16 ? at::kFloat : real) : real;
@@ -41,8 +44,7 @@ DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
     }
   }
   // A mixture that no rule allows goes on as it is, to be promoted or refused by the kernel.
-  if (!first || !(mixed ? plan.rules.mixes_floats
-                        : plan.rules.widens_half && at::isReducedFloatingType(*first)))
+  if (!first || !(mixed ? plan.rules.mixes_floats : plan.rules.widens_half && is_half(*first)))
     return;
 
   if (plan.rules.has_native_bfloat16 && first == at::kBFloat16 &&
@@ -54,8 +56,8 @@ DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
     if (plan.parameters[i].role == Role::dtype && !arguments[i].isNone()) {
       // The caller chose the result's dtype; only a half-precision one needs rounding.
       const at::ScalarType chosen = arguments[i].toScalarType();
-      result_dtype_ = at::isReducedFloatingType(chosen) ? chosen : compute_dtype_;
-      if (at::isReducedFloatingType(chosen)) arguments[i] = compute_dtype_;
+      result_dtype_ = is_half(chosen) ? chosen : compute_dtype_;
+      if (is_half(chosen)) arguments[i] = compute_dtype_;
     }
     map_tensors(arguments[i],
                 [&](at::Tensor tensor) { return widen(std::move(tensor), plan.parameters[i]); });
