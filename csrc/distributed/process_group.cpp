@@ -4,12 +4,17 @@
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include "runtime/capture.h"
+#include "runtime/device.h"
+#include "runtime/watcher.h"
 
 namespace softnpu::distributed {
 namespace {
 
 using c10d::OpType;
 using Handle = ProcessGroupHccl::Handle;
+
+// Negative, so that none is the name of a stream of the program's.
+std::atomic<c10::StreamId> last_stream_id = 0;
 
 template <typename Element>
 const Element& sole(const std::vector<Element>& list) {
@@ -53,7 +58,8 @@ ProcessGroupHccl::ProcessGroupHccl(Connect connect, const c10::intrusive_ptr<c10
     : Backend(rank, size),
       connect_(connect),
       store_(store),
-      options_(c10::make_intrusive<Options>(options)) {
+      options_(c10::make_intrusive<Options>(options)),
+      stream_id_(--last_stream_id) {
   check_rank(rank);
   const auto& config = options.hccl_config;
   if (const auto entry = config.find("group_name"); entry != config.end()) {
@@ -99,9 +105,8 @@ Handle ProcessGroupHccl::enqueue(const Call& call, const Tensors& outputs, const
     body(group, written.open(), read.open());
     written.write_back();
   };
-  const auto work = c10::make_intrusive<Work>(rank_, call.type, call.title, outputs);
+  const auto work = begin_work(call.type, call.title, outputs, inputs);
   ++collectives_;
-  add_to_batch(work);
   queue_.push(work->job(std::move(run)), /*caller_waits=*/!call.asynchronous);
   if (!call.asynchronous) work->wait();
   return work;
@@ -119,9 +124,8 @@ Handle ProcessGroupHccl::transfer(OpType type, const Tensors& tensors, int tag, 
     return buffers.open();
   }();
   const Handle posted = post(*group, message, Collectives::kTag + 1 + tag);
-  const auto work =
-      c10::make_intrusive<Work>(rank_, type, receives ? "hccl:recv" : "hccl:send", tensors);
-  add_to_batch(work);
+  const auto work = receives ? begin_work(type, "hccl:recv", tensors, {})
+                             : begin_work(type, "hccl:send", tensors, tensors);
   // The group is captured because it holds the connection open.
   run_apart(work->job([group, posted, work, buffers, receives, timeout = options_->timeout] {
     posted->wait(timeout);
@@ -321,9 +325,21 @@ void ProcessGroupHccl::startCoalescing() {
   batch_.emplace();
 }
 
-void ProcessGroupHccl::add_to_batch(const c10::intrusive_ptr<Work>& work) {
+c10::intrusive_ptr<Work> ProcessGroupHccl::begin_work(OpType type, const char* title,
+                                                      const Tensors& results,
+                                                      const Tensors& inputs) {
+  auto work = c10::make_intrusive<Work>(rank_, type, title, results);
+  if (runtime::Watcher* watcher = runtime::watcher) {
+    const Tensors& some = results.empty() ? inputs : results;
+    const c10::Device device =
+        some.empty() ? c10::Device(runtime::kNpu, runtime::current_device()) : some[0].device();
+    const c10::Stream stream(c10::Stream::UNSAFE, device, stream_id_);
+    watcher->communicates(stream, title, type == OpType::SEND ? at::TensorList() : results, inputs);
+    work->place_on(stream);
+  }
   const std::scoped_lock lock(mutex_);
   if (batch_) batch_->push_back(work);
+  return work;
 }
 
 Handle ProcessGroupHccl::endCoalescing() {

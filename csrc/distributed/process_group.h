@@ -107,7 +107,8 @@ class ProcessGroupHccl : public c10d::Backend {
   Handle enqueue(const Call& call, const Tensors& outputs, const Tensors& inputs, Body body);
   Handle transfer(c10d::OpType type, const Tensors& tensors, int tag, const Post& post);
   c10::intrusive_ptr<c10d::Backend> gloo();
-  void add_to_batch(const c10::intrusive_ptr<Work>& work);
+  c10::intrusive_ptr<Work> begin_work(c10d::OpType type, const char* title, const Tensors& results,
+                                      const Tensors& inputs);
   void check_rank(int64_t rank) const;
   void check_parts(const Tensors& parts, const at::Tensor& own) const;
   void check_whole(const Tensors& wholes, const Tensors& parts) const;
@@ -116,6 +117,7 @@ class ProcessGroupHccl : public c10d::Backend {
   c10::intrusive_ptr<c10d::Store> store_;
   std::map<std::vector<int>, int> splits_;  // how often each set of ranks was split off
   c10::intrusive_ptr<Options> options_;
+  c10::StreamId stream_id_;  // of the stream that the group would have on the chip
   Queue queue_;
   std::atomic<uint64_t> collectives_ = 0;
 

@@ -3,8 +3,13 @@
 #include <ATen/EmptyTensor.h>
 
 #include "bridge/alias.h"
+#include "runtime/stream.h"
+#include "runtime/watcher.h"
 
 namespace softnpu::distributed {
+
+using runtime::notify;
+using runtime::Watcher;
 
 Buffers::Buffers(at::TensorList tensors, bool written) {
   for (const at::Tensor& tensor : tensors) {
@@ -44,6 +49,33 @@ Work::Work(int rank, c10d::OpType type, const char* title, Tensors results)
                        /*uses_future=*/false);
 }
 
+Work::~Work() { notify(&Watcher::forgotten, this); }
+
+void Work::place_on(c10::Stream stream) {
+  stream_ = stream;
+  notify(&Watcher::recorded, this, stream);
+}
+
+bool Work::isCompleted() {
+  const bool is_completed = future_->completed();
+  if (is_completed) notify(&Watcher::event_finished, this);
+  return is_completed;
+}
+
+// The base class calls this at the end of a wait. On the chip only a barrier holds up the host.
+void Work::synchronize() {
+  c10d::Work::synchronize();
+  if (!stream_) return;
+  notify(&Watcher::awaited, this, runtime::current_stream(stream_->device_index()));
+  if (opType_ == c10d::OpType::BARRIER) notify(&Watcher::device_finished, stream_->device_index());
+}
+
+// Nobody can tell who waits for a future, so it is assumed that all do.
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
+  notify(&Watcher::event_finished, this);
+  return future_;
+}
+
 void Work::complete(const std::exception_ptr& error) {
   if (error) return future_->setError(error);
   // Callbacks expect the device of the call to be the current one.
@@ -73,6 +105,7 @@ void Work::follow(const std::vector<c10::intrusive_ptr<Work>>& parts) {
   c10::List<c10::intrusive_ptr<c10::ivalue::Future>> futures(
       c10::FutureType::create(c10::ListType::ofTensors()));
   for (const auto& part : parts) futures.push_back(part->future_);
+  if (!parts.empty() && parts.back()->stream_) place_on(*parts.back()->stream_);
   c10::collectAll(futures)->addCallback(
       [self = c10::intrusive_ptr<Work>::reclaim_copy(this)](c10::ivalue::Future& all) {
         self->complete(all.exception_ptr());

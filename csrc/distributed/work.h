@@ -35,16 +35,22 @@ class Work : public c10d::Work {
   // `title` names the call in a profile. The future yields `results`.
   Work(int rank, c10d::OpType type, const char* title, Tensors results);
 
+  ~Work() override;
+
+  // Tells a watcher that this work is now the last on its group's stream.
+  void place_on(c10::Stream stream);
+
   // The job that runs `body`, and then completes this work with its outcome.
   Job job(std::function<void()> body);
   // Completes this work once all of `parts` are complete.
   void follow(const std::vector<c10::intrusive_ptr<Work>>& parts);
 
-  bool isCompleted() override { return future_->completed(); }
+  bool isCompleted() override;
+  void synchronize() override;
   bool isSuccess() const override { return !future_->hasError(); }
   std::exception_ptr exception() const override { return future_->exception_ptr(); }
   Tensors result() override { return results_; }
-  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override { return future_; }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
   int sourceRank() const override { return source_; }
   void set_source(int rank) { source_ = rank; }
 
@@ -54,6 +60,7 @@ class Work : public c10d::Work {
   Tensors results_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
   std::atomic<int> source_ = -1;
+  std::optional<c10::Stream> stream_;
 };
 
 }  // namespace softnpu::distributed

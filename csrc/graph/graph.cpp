@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/record_function.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/ScopeExit.h>
 
@@ -118,6 +119,7 @@ void Graph::start_replay() const {
 }
 
 void Graph::run_segment(size_t index) const {
+  RECORD_FUNCTION(kReplayRecord, c10::ArrayRef<const c10::IValue>());
   // The steps were recorded below autograd, autocast and every mode, so none may see them again.
   const c10::impl::ForceDispatchKeyGuard keys(c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
                                               c10::autograd_dispatch_keyset_with_ADInplaceOrView |

@@ -11,6 +11,9 @@
 
 namespace softnpu::graph {
 
+// What observers of the dispatcher see round the steps of a replay.
+inline constexpr const char* kReplayRecord = "NPUGraph::replay";
+
 using Values = std::vector<c10::IValue>;
 
 // A storage, as a graph knows it. One that was made during the capture is held weakly: once the

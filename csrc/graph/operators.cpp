@@ -9,14 +9,23 @@ namespace softnpu::graph {
 namespace {
 
 // None if the operator has no such argument.
-c10::IValue named(const c10::FunctionSchema& schema, const Values& arguments,
+c10::IValue named(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> arguments,
                   std::string_view name) {
   const std::optional<int> index = schema.argumentIndexWithName(name);
   return index ? arguments[*index] : c10::IValue();
 }
 
+bool copies_to_host(const c10::FunctionSchema& schema, const Values& arguments) {
+  if (schema.name() == "aten::copy_") return arguments[0].toTensor().is_cpu();
+  if (schema.name() != "aten::_to_copy") return false;
+  const c10::IValue device = named(schema, arguments, "device");
+  return device.isDevice() && device.toDevice().is_cpu();
+}
+
+}  // namespace
+
 // PyTorch's tag covers every call of an operator; these are the calls that it wrongs.
-bool has_dynamic_shape(const c10::OperatorHandle& op, const Values& arguments) {
+bool has_dynamic_shape(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
   const c10::FunctionSchema& schema = op.schema();
   if (!op.hasTag(at::Tag::dynamic_output_shape)) return false;
   if (schema.name() == "aten::index") {
@@ -31,15 +40,6 @@ bool has_dynamic_shape(const c10::OperatorHandle& op, const Values& arguments) {
   if (schema.name() == "aten::_ctc_loss") return device_in(arguments[2]).has_value();
   return named(schema, arguments, "output_size").isNone();
 }
-
-bool copies_to_host(const c10::FunctionSchema& schema, const Values& arguments) {
-  if (schema.name() == "aten::copy_") return arguments[0].toTensor().is_cpu();
-  if (schema.name() != "aten::_to_copy") return false;
-  const c10::IValue device = named(schema, arguments, "device");
-  return device.isDevice() && device.toDevice().is_cpu();
-}
-
-}  // namespace
 
 std::optional<c10::Device> device_in(const c10::IValue& value) {
   std::optional<c10::Device> device;

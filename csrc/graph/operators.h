@@ -21,6 +21,9 @@ std::optional<c10::Device> device_in(const c10::IValue& value);
 // False for the host's work, for changes of metadata, and for an operator that only calls others.
 bool is_device_work(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
 
+// Whether the shape of this call's result depends on the data.
+bool has_dynamic_shape(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments);
+
 // Throws if the host would have to wait for the call's data.
 Traits checked_traits(const c10::OperatorHandle& op, const Values& arguments);
 

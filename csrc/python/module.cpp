@@ -7,6 +7,7 @@
 #include "bridge/boxed.h"
 #include "kernels/probe.h"
 #include "ops/fused/operator.h"
+#include "python/checker.h"
 #include "python/distributed.h"
 #include "python/graphs.h"
 #include "runtime/allocator.h"
@@ -42,8 +43,20 @@ void bind_devices(py::module_& module) {
   module.def("current_device", [] { return static_cast<int>(runtime::current_device()); });
   module.def("checked_index", [](int64_t index) { return static_cast<int>(device_index(index)); });
   module.def("set_device", [](int64_t index) { runtime::set_device(device_index(index)); });
-  module.def("chip_name", [] { return runtime::initialize().chip.name; });
-  module.def("soc_version", [] { return runtime::initialize().chip.soc_version; });
+  module.def("chip_name", [] { return runtime::presented_chip().name; });
+  module.def("soc_version", [] { return runtime::presented_chip().soc_version; });
+  module.def("known_chips", [] {
+    py::dict chips;
+    for (const runtime::Chip& chip : runtime::known_chips())
+      chips[py::cast(chip.name)] = py::make_tuple(chip.soc_version, chip.memory_bytes);
+    return chips;
+  });
+  module.def("chip_from_environment", [] { return runtime::chip_from_environment().name; });
+  module.def("memory_from_environment", runtime::memory_from_environment);
+  module.def("size_in_bytes", runtime::size_in_bytes);
+  module.def("synchronize", [](c10::DeviceIndex device) {
+    c10::impl::getDeviceGuardImpl(runtime::kNpu)->synchronizeDevice(device);
+  });
   module.def("default_generator", runtime::default_generator);
   module.attr("MAX_DEVICES") = runtime::kMaxDevices;
   module.def("start_autograd_engine", runtime::start_autograd_engine);
@@ -112,4 +125,5 @@ PYBIND11_MODULE(_C, module) {
   softnpu::python::bind_kernels(module);
   softnpu::python::bind_graphs(module);
   softnpu::python::bind_distributed(module);
+  softnpu::python::bind_checker(module);
 }

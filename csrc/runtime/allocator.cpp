@@ -9,6 +9,7 @@
 
 #include "runtime/block_cache.h"
 #include "runtime/device.h"
+#include "runtime/watcher.h"
 
 namespace softnpu::runtime {
 namespace {
@@ -31,15 +32,26 @@ void report_to_profiler(Block& block, int64_t change) {
 
 void free_block(void* data) {
   if (data == nullptr) return;
+  notify(&Watcher::freed, data);
   Block* block = Block::holding(data);
   report_to_profiler(*block, -static_cast<int64_t>(block->requested));
   caches()[block->device].give_back(block);
 }
 
+size_t presented_capacity(const BlockCache& cache) {
+  return watcher != nullptr ? std::min<size_t>(cache.capacity(), presented_chip().memory_bytes)
+                            : cache.capacity();
+}
+
 c10::DataPtr allocate_block(size_t bytes, c10::Device label) {
   initialize();
   if (bytes == 0) return {nullptr, nullptr, free_block, label};
-  Block* block = caches()[current_device()].take(bytes);
+  const c10::DeviceIndex device = current_device();
+  BlockCache& cache = caches()[device];
+  if (Watcher* listening = watcher; listening != nullptr && !listening->may_allocate(device, bytes))
+    cache.refuse(bytes, presented_capacity(cache));
+  Block* block = cache.take(bytes);
+  notify(&Watcher::allocated, block->data(), device, bytes);
   report_to_profiler(*block, static_cast<int64_t>(bytes));
   return {block->data(), block->data(), free_block, label};
 }
@@ -55,7 +67,9 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   }
 
   bool initialized() override { return is_initialized(); }
-  void recordStream(const c10::DataPtr& /*memory*/, c10::Stream /*stream*/) override {}
+  void recordStream(const c10::DataPtr& memory, c10::Stream stream) override {
+    notify(&Watcher::kept_for, memory.get(), stream);
+  }
   void emptyCache(c10::MempoolId_t /*pool*/) override {
     if (!is_initialized()) return;
     for (BlockCache& cache : caches()) cache.release_cached();
@@ -66,7 +80,8 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
     BlockCache& cache = cache_of(device);
     const size_t reserved = cache.stats().reserved_bytes[0].current;
-    return {cache.capacity() - std::min(cache.capacity(), reserved), cache.capacity()};
+    const size_t capacity = presented_capacity(cache);
+    return {capacity - std::min(capacity, reserved), capacity};
   }
 };
 

@@ -10,6 +10,12 @@
 
 namespace softnpu::runtime {
 
+// The chip counts memory in these units, and keeps blocks above kLargestSmall in a second pool.
+inline constexpr size_t kUnit = 512;
+inline constexpr size_t kLargestSmall = 1 << 20;
+
+constexpr size_t in_units(size_t bytes) { return (bytes + kUnit - 1) / kUnit * kUnit; }
+
 struct alignas(64) Block {
   size_t capacity;         // bytes of data
   size_t requested = 0;    // 0 while the block is cached

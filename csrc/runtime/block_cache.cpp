@@ -8,17 +8,12 @@ namespace {
 using c10::CachingAllocator::Stat;
 using c10::CachingAllocator::StatArray;
 
-// The chip counts memory in these units, and reports blocks above kLargestSmall as a second pool.
-constexpr size_t kUnit = 512;
-constexpr size_t kLargestSmall = 1 << 20;
 // With 8 classes to each doubling, a block is at most an eighth too large.
 constexpr size_t kClassesPerDoubling = 8;
 // A request may take a block up to this many classes above its own.
 constexpr size_t kSpareClasses = 2;
 // Reserved memory stays within 1.5 times the allocated peak, plus this.
 constexpr size_t kCacheAllowance = 128 << 20;
-
-size_t in_units(size_t bytes) { return (bytes + kUnit - 1) / kUnit * kUnit; }
 
 size_t class_of(size_t bytes) {
   const size_t units = (bytes - 1) / kUnit;
@@ -61,7 +56,7 @@ BlockCache::BlockCache(c10::DeviceIndex device, size_t capacity)
 Block* BlockCache::take(size_t bytes) {
   const std::scoped_lock lock(mutex_);
   if (bytes > limit_ || current(stats_.allocated_bytes) + in_units(bytes) > limit_)
-    throw_out_of_memory(bytes);
+    throw_out_of_memory(bytes, capacity_);
   const size_t size_class = class_of(bytes);
   Block* block = reuse(size_class);
   if (block == nullptr) block = create(class_capacity(size_class), bytes);
@@ -104,7 +99,7 @@ Block* BlockCache::create(size_t capacity, size_t bytes) {
     ++stats_.num_alloc_retries;
     evict_down_to(0);
     block = Block::create(capacity, device_);
-    if (block == nullptr) throw_out_of_memory(bytes);
+    if (block == nullptr) throw_out_of_memory(bytes, capacity_);
   }
   blocks_.insert(block);
   adjust(stats_.segment, capacity, 1, +1);
@@ -142,7 +137,12 @@ void BlockCache::count(const Block& block, int sign) {
   adjust(stats_.requested_bytes, block.capacity, block.requested, sign);
 }
 
-void BlockCache::throw_out_of_memory(size_t bytes) {
+void BlockCache::refuse(size_t bytes, size_t capacity) {
+  const std::scoped_lock lock(mutex_);
+  throw_out_of_memory(bytes, capacity);
+}
+
+void BlockCache::throw_out_of_memory(size_t bytes, size_t capacity) {
   using c10::CachingAllocator::format_size;
   evict_down_to(0);
   ++stats_.num_ooms;
@@ -150,10 +150,10 @@ void BlockCache::throw_out_of_memory(size_t bytes) {
   const size_t reserved = current(stats_.reserved_bytes);
   TORCH_CHECK_WITH(
       OutOfMemoryError, false, "NPU out of memory. Tried to allocate ", format_size(bytes),
-      " (NPU ", static_cast<int>(device_), "; ", format_size(capacity_), " total capacity; ",
+      " (NPU ", static_cast<int>(device_), "; ", format_size(capacity), " total capacity; ",
       format_size(allocated), " already allocated; ", format_size(allocated), " current active; ",
-      format_size(capacity_ - std::min(capacity_, reserved)), " free; ",
-      limit_ < capacity_ ? format_size(limit_) + " allowed; " : "", format_size(reserved),
+      format_size(capacity - std::min(capacity, reserved)), " free; ",
+      limit_ < capacity ? format_size(limit_) + " allowed; " : "", format_size(reserved),
       " reserved in total by PyTorch). SOFTNPU_MEMORY sets the capacity.");
 }
 

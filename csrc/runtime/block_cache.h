@@ -29,6 +29,8 @@ class BlockCache {
 
   // Throws c10::OutOfMemoryError. `bytes` is not 0.
   Block* take(size_t bytes);
+  // Throws as take() does on a device of that capacity.
+  [[noreturn]] void refuse(size_t bytes, size_t capacity);
   void give_back(Block* block);
   void release_cached();
 
@@ -53,7 +55,7 @@ class BlockCache {
   void evict_down_to(size_t reserved);
   void destroy(Block* block);
   void count(const Block& block, int sign);
-  [[noreturn]] void throw_out_of_memory(size_t bytes);
+  [[noreturn]] void throw_out_of_memory(size_t bytes, size_t capacity);
 
   const c10::DeviceIndex device_;
   const size_t capacity_;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "runtime/allocator.h"
+#include "runtime/watcher.h"
 
 namespace softnpu::runtime {
 namespace {
@@ -32,11 +33,22 @@ const Settings& fixed_settings() {
 }  // namespace
 
 const Settings& initialize() {
-  TORCH_CHECK(
-      !forked,
-      "Cannot re-initialize NPU in forked subprocess. The parent had already used the device; "
-      "start the child with multiprocessing's 'spawn' method.");
-  return fixed_settings();
+  if (forked) {
+    notify(&Watcher::used_after_fork);
+    TORCH_CHECK(false,
+                "Cannot re-initialize NPU in forked subprocess. The parent had already used the "
+                "device; start the child with multiprocessing's 'spawn' method.");
+  }
+  const bool is_first_use = !initialized;
+  const Settings& settings = fixed_settings();
+  if (is_first_use) notify(&Watcher::initialized);
+  return settings;
+}
+
+Chip presented_chip() {
+  const Chip& chip = initialize().chip;
+  const Watcher* listening = watcher;
+  return listening != nullptr ? listening->chip() : chip;
 }
 
 bool is_initialized() { return initialized && !forked; }

@@ -86,7 +86,7 @@ void set_format(const c10::TensorImpl& tensor, Format format) {
 
 bool internal_formats_allowed() {
   constexpr int kFirstA2 = 220;
-  const int soc = initialize().chip.soc_version;
+  const int soc = presented_chip().soc_version;
   const bool is_310b = soc >= 240 && soc < 250;
   return internal_formats_choice.load().value_or(soc < kFirstA2 || is_310b);
 }

@@ -7,6 +7,7 @@
 #include "runtime/capture.h"
 #include "runtime/device.h"
 #include "runtime/stream.h"
+#include "runtime/watcher.h"
 
 namespace softnpu::runtime {
 namespace {
@@ -36,8 +37,9 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
   c10::DeviceCapability getDeviceCapability(c10::Device /*device*/) const override { return {}; }
   void synchronizeDevice(const c10::DeviceIndex device) const override {
-    checked_index(device);
+    const c10::DeviceIndex index = checked_index(device);
     refuse_during_capture("Synchronizing a device");
+    notify(&Watcher::device_finished, index);
   }
 
   c10::Stream getStream(c10::Device device) const override {
@@ -56,23 +58,38 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   void* getStreamNativeHandle(const c10::Stream stream) const override {
     return reinterpret_cast<void*>(stream.id());  // NOLINT(performance-no-int-to-ptr): only a name
   }
-  bool queryStream(const c10::Stream& /*stream*/) const override { return true; }
-  void synchronizeStream(const c10::Stream& /*stream*/) const override {
+  bool queryStream(const c10::Stream& stream) const override {
+    notify(&Watcher::stream_finished, stream);
+    return true;
+  }
+  void synchronizeStream(const c10::Stream& stream) const override {
     refuse_during_capture("Synchronizing a stream");
+    notify(&Watcher::stream_finished, stream);
+  }
+  void recordDataPtrOnStream(const c10::DataPtr& memory, const c10::Stream& stream) const override {
+    notify(&Watcher::kept_for, memory.get(), stream);
   }
 
-  void record(void** event, const c10::Stream& /*stream*/, const c10::DeviceIndex /*device*/,
+  void record(void** event, const c10::Stream& stream, const c10::DeviceIndex /*device*/,
               const c10::EventFlag /*flag*/) const override {
     if (*event == nullptr) *event = new Event;
     static_cast<Event*>(*event)->recorded_at = std::chrono::steady_clock::now();
+    notify(&Watcher::recorded, *event, stream);
   }
   void destroyEvent(void* event, const c10::DeviceIndex /*device*/) const noexcept override {
+    notify(&Watcher::forgotten, event);
     delete static_cast<Event*>(event);
   }
-  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
-  bool queryEvent(void* /*event*/) const override { return true; }
-  void synchronizeEvent(void* /*event*/) const override {
+  void block(void* event, const c10::Stream& stream) const override {
+    notify(&Watcher::awaited, event, stream);
+  }
+  bool queryEvent(void* event) const override {
+    notify(&Watcher::event_finished, event);
+    return true;
+  }
+  void synchronizeEvent(void* event) const override {
     refuse_during_capture("Synchronizing an event");
+    notify(&Watcher::event_finished, event);
   }
   double elapsedTime(void* start, void* end, const c10::DeviceIndex /*device*/) const override {
     TORCH_CHECK(start != nullptr && end != nullptr,

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "runtime/device.h"
+#include "runtime/watcher.h"
 
 namespace softnpu::runtime {
 namespace {
@@ -70,11 +71,13 @@ class PinnedAllocator final : public at::HostAllocator {
   static void release(void* data) {
     if (data == nullptr) return;
     PinnedAllocator& self = instance();
-    const std::scoped_lock lock(self.mutex_);
+    std::unique_lock lock(self.mutex_);
+    const size_t bytes = self.sizes_.extract(static_cast<const char*>(data)).mapped();
     self.stats_.allocations.decrease(1);
-    self.stats_.allocated_bytes.decrease(
-        self.sizes_.extract(static_cast<const char*>(data)).mapped());
+    self.stats_.allocated_bytes.decrease(bytes);
     ++self.stats_.num_host_free;
+    lock.unlock();
+    notify(&Watcher::unpinned, data, bytes);
     c10::free_cpu(data);
   }
 

@@ -108,19 +108,27 @@ int64_t within_container_limit(int64_t bytes) {
 }
 
 int64_t capacity_from_environment(const Chip& chip) {
-  if (const auto text = variable("SOFTNPU_MEMORY")) {
-    const std::optional<int64_t> bytes = parse_size(*text);
-    TORCH_CHECK_VALUE(
-        bytes, "SOFTNPU_MEMORY is '", *text,
-        "', but it must be a positive number of bytes, or a size such as 128MiB or 1.5GB "
-        "(KiB, MiB, GiB, TiB, KB, MB, GB, TB).");
-    return *bytes;
-  }
+  if (const std::optional<int64_t> bytes = memory_from_environment()) return *bytes;
   const int64_t host = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   return within_container_limit(std::min(chip.memory_bytes, host));
 }
 
 }  // namespace
+
+std::span<const Chip> known_chips() { return kChips; }
+
+int64_t size_in_bytes(std::string_view setting, std::string_view text) {
+  const std::optional<int64_t> bytes = parse_size(text);
+  TORCH_CHECK_VALUE(bytes, setting, " is '", text,
+                    "', but it must be a positive number of bytes, or a size such as 128MiB or "
+                    "1.5GB (KiB, MiB, GiB, TiB, KB, MB, GB, TB).");
+  return *bytes;
+}
+
+std::optional<int64_t> memory_from_environment() {
+  const auto text = variable("SOFTNPU_MEMORY");
+  return text ? std::optional(size_in_bytes("SOFTNPU_MEMORY", *text)) : std::nullopt;
+}
 
 Chip chip_from_environment() {
   const std::string_view name = variable("SOFTNPU_CHIP").value_or("Ascend910B3");

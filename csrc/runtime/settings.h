@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string_view>
 
 namespace softnpu::runtime {
@@ -21,7 +23,12 @@ struct Settings {
   int64_t capacity_bytes;  // of each device
 };
 
+std::span<const Chip> known_chips();
+// Of a text such as 128MiB. The error names `setting`.
+int64_t size_in_bytes(std::string_view setting, std::string_view text);
+
 Chip chip_from_environment();
+std::optional<int64_t> memory_from_environment();
 int device_count_from_environment();
 Settings settings_from_environment();
 

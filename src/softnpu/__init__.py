@@ -3,4 +3,18 @@
 Importing this package does not import torch, because torch imports it while starting.
 """
 
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from softnpu.checker.context import CheckError, check
+
 __version__ = "0.1.0"
+__all__ = ["CheckError", "check"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'softnpu' has no attribute {name!r}")
+    from softnpu.checker import context
+
+    return getattr(context, name)

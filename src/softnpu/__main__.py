@@ -2,8 +2,11 @@
 
 import argparse
 import sys
+from collections.abc import Sequence
+from typing import NoReturn
 
 import softnpu
+from softnpu.checker import command
 
 
 def _describe() -> dict[str, object]:
@@ -28,18 +31,30 @@ def _describe() -> dict[str, object]:
     return versions | machine
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="softnpu", description="A torch_npu without the chip.")
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _Parser(
+        prog="softnpu", description="A torch_npu without the chip.", allow_abbrev=False
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="print the versions and the machine that is presented")
-    parser.parse_args()
+    purpose = "run a program, and report what would fail on the chip"
+    command.add_arguments(
+        commands.add_parser("check", help=purpose, description=purpose, allow_abbrev=False)
+    )
+    options = parser.parse_args(arguments)
     try:
-        facts = _describe()
-    except (ImportError, ValueError) as error:
+        if options.command == "check":
+            return command.run(options)
+        for name, value in _describe().items():
+            print(f"{name:22} {value}")
+    except (ImportError, OSError, ValueError) as error:
         print(f"softnpu: {error}", file=sys.stderr)
         return 2
-    for name, value in facts.items():
-        print(f"{name:22} {value}")
     return 0
 
 

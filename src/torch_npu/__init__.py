@@ -56,6 +56,11 @@ _backend.register()
 _patches.apply()
 import_after("torch._dynamo", "torch_npu._dynamo")
 
+if any(
+    map(os.environ.get, ("SOFTNPU_CHECK", "TORCH_NPU_SANITIZER", "TORCH_NPU_FALLBACK_CPU_DISABLE"))
+):
+    importlib.import_module("softnpu.checker.session").start_from_environment()
+
 _transfer = os.environ.get("TORCH_TRANSFER_TO_NPU", "0")
 if _transfer not in ("0", "1"):
     raise ValueError(f"TORCH_TRANSFER_TO_NPU must be 0 or 1, but is {_transfer!r}")

@@ -10,6 +10,7 @@
 #include "ops/tensors.h"
 #include "runtime/allocator.h"
 #include "runtime/device.h"
+#include "runtime/watcher.h"
 
 namespace softnpu::ops {
 namespace {
@@ -105,9 +106,10 @@ at::Tensor& set_empty(at::Tensor& self) {
 }
 
 // The memory needs no protecting: work on every stream has finished when its call returns.
-void record_stream(at::Tensor& /*self*/, c10::Stream stream) {
+void record_stream(at::Tensor& self, c10::Stream stream) {
   TORCH_CHECK(stream.device_type() == runtime::kNpu,
               "record_stream: expected an npu stream, but got ", stream);
+  runtime::notify(&runtime::Watcher::kept_for, self.storage().data(), stream);
 }
 
 }  // namespace

@@ -99,12 +99,11 @@ def set_device(device: Device) -> None:
 
 
 def synchronize(device: Device = None) -> None:
-    """Work has always finished by the time its call returns, so this only checks that it could."""
+    """Work has always finished by the time its call returns, so this waits for nothing."""
     if device is None and not _C.is_initialized():
         return  # torch.profiler calls this, also in a program that never uses the device
     _lazy_init()
-    _get_device_index(device)
-    _C.refuse_during_capture("Synchronizing a device")
+    _C.synchronize(_get_device_index(device))
     _replays.check_none_waits()
 
 

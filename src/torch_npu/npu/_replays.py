@@ -7,6 +7,8 @@ rest.
 
 from collections.abc import Callable, Iterator
 
+import torch
+
 from softnpu import _C
 
 # Runs before a segment, and returns the signal that it has to wait for, if any.
@@ -57,11 +59,14 @@ def run_or_capture(gate: Gate) -> None:
 
 
 def replay(steps: _C.Graph, segments: int, gates: dict[int, Gate]) -> None:
+    stream = torch.accelerator.current_stream()
+
     def run() -> Iterator[Signal]:
         for segment in range(segments):
             while segment in gates and (signal := gates[segment]()):
                 yield signal
-            steps.run_segment(segment)
+            with stream:  # whichever is current when a paused replay goes on
+                steps.run_segment(segment)
 
     if steps in _waiting:
         _refuse("Another replay")

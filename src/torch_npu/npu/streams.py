@@ -110,6 +110,7 @@ class ExternalEvent(Event):
         _replays.run_or_capture(self._signal.set)
 
     def wait(self, stream: torch.Stream | None = None) -> None:
+        super().wait(current_stream() if stream is None else stream)
         _replays.run_or_capture(self._signal.check)
 
     def reset(self, stream: torch.Stream | None = None) -> None:

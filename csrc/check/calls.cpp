@@ -1,0 +1,203 @@
+#include "check/calls.h"
+
+#include <ATen/SavedTensorHooks.h>
+#include <ATen/SequenceNumber.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+
+#include "check/effects.h"
+#include "check/memory.h"
+#include "check/model.h"
+#include "check/reporting.h"
+#include "check/support.h"
+#include "graph/graph.h"
+#include "runtime/capture.h"
+#include "runtime/device.h"
+
+namespace softnpu::check {
+namespace {
+
+// What this thread is inside of.
+struct Nesting {
+  Call* kernel = nullptr;
+  const Origin* node = nullptr;  // with no site if its forward call was not seen
+  bool in_operator = false;
+  bool in_replay = false;
+};
+
+thread_local Nesting nesting;
+
+struct Scope final : at::ObserverContext {
+  Nesting outer = nesting;
+  uint64_t first_node = at::sequence_number::peek();
+  Call call;
+  Origin origin;
+  bool is_judged = false;
+  bool is_launched = false;
+};
+
+bool is_located(const Location& location) { return location.site.user.file != 0; }
+
+// A hook on saved tensors is the one way for the program's own code to run inside a kernel.
+bool is_inside_kernel() {
+  if (nesting.kernel == nullptr) return false;
+  return at::SavedTensorDefaultHooks::get_tls_state().stack.empty() ||
+         here().frame == nesting.kernel->location.frame;
+}
+
+// Autocast calls the operator again, with the dtypes that count.
+bool will_be_called_again(const Operator& op, const Placement& placement) {
+  return op.has_autocast && placement.device &&
+         !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastPrivateUse1);
+}
+
+bool is_faking() {
+  return c10::impl::TorchDispatchModeTLS::get_mode(c10::impl::TorchDispatchModeKey::FAKE)
+      .has_value();
+}
+
+// A replay's calls were judged in its capture. The engine's own calls, and the gradients that
+// upstream computes in other ways, are not what the chip would be asked.
+bool is_the_programs_choice(const Location& location) {
+  if (nesting.in_replay) return false;
+  if (!location.is_engine) return true;
+  return nesting.node != nullptr && nesting.node->site.user.file != 0 && !nesting.node->is_ours;
+}
+
+void remember_nodes(uint64_t first, uint64_t end, const Site& site, bool are_ours) {
+  const uint64_t thread = at::RecordFunction::currentThreadId();
+  const LockedModel model;
+  for (uint64_t node = first; node < end; ++node) {
+    Origin& origin = model->origin(thread, node);
+    if (origin.thread != thread || origin.node != node) origin = {thread, node, site, are_ours};
+  }
+}
+
+// Not an operator: an autograd function in Python, a replay, or one of our kernels.
+std::unique_ptr<Scope> enter_named(const at::RecordFunction& record) {
+  const std::string_view name = record.name();
+  if (record.seqNr() >= 0) {
+    remember_nodes(record.seqNr(), record.seqNr() + 1, here().site, /*are_ours=*/false);
+    return nullptr;
+  }
+  const bool is_replay = name == graph::kReplayRecord;
+  if (!is_replay && !name.starts_with("npu::")) return nullptr;
+  auto scope = std::make_unique<Scope>();
+  scope->call.location = here();
+  nesting.in_replay |= is_replay;
+  if (!is_replay) nesting.kernel = &scope->call;
+  return scope;
+}
+
+// `tolist` and `numpy` show themselves only by this call.
+bool reads_on_host(const Operator& op) {
+  return op.role == Role::kernel || op.name == "aten::resolve_conj";
+}
+
+std::unique_ptr<Scope> enter_on_host(const Operator& op, Values arguments) {
+  bool is_pinned = false;
+  for_each_tensor(arguments,
+                  [&](const at::Tensor& tensor) { is_pinned |= Endpoint(tensor).is_pinned; });
+  if (!is_pinned || (op.role == Role::composite && !reads_on_host(op))) return nullptr;
+  auto scope = std::make_unique<Scope>();
+  scope->call = {.op = &op, .location = here()};
+  if (reads_on_host(op)) use_on_host(scope->call, arguments);
+  nesting.kernel = &scope->call;
+  return scope;
+}
+
+void begin(Scope& scope, Values arguments, const Placement& placement) {
+  Call& call = scope.call;
+  const bool is_kernel = call.op->role == Role::kernel;
+  if (is_kernel && runtime::is_in_bad_fork()) return report_use_after_fork(call);
+  const bool is_narrowing = follow_float64(call, arguments, placement);
+  scope.is_judged = is_the_programs_choice(call.location);
+  if (scope.is_judged) {
+    if (is_narrowing) report({Kind::float64_cast, call.action(call.device)});
+    check_facts(call, arguments, !scope.outer.in_operator && !call.location.is_engine);
+    if (is_kernel) check_rank(call, arguments);
+  }
+  // During a capture the chip runs nothing.
+  scope.is_launched = is_kernel && !c10::impl::tls_is_dispatch_key_included(runtime::kCaptureKey);
+  if (scope.is_launched) begin_kernel(call, arguments);
+}
+
+std::unique_ptr<at::ObserverContext> enter(const at::RecordFunction& record) {
+  if (is_inside_kernel()) return nullptr;
+  const Values arguments = record.inputs();
+  const Placement placement = placement_of(arguments);
+  if (placement.is_wrapped || !(placement.device || arguments.empty() || any_transfer_pending()))
+    return nullptr;
+  const Operator* op = operator_of(record);
+  if (op == nullptr) return enter_named(record);
+  if (op->parameters.size() != arguments.size() || will_be_called_again(*op, placement) ||
+      is_faking())
+    return nullptr;
+  if (!placement.device) return enter_on_host(*op, arguments);
+
+  auto scope = std::make_unique<Scope>();
+  scope->call = {.op = op, .device = placement.device};
+  // Finding the place takes the interpreter's lock, so views leave it until it is needed.
+  if (!op->is_view || op->support.has_facts) {
+    scope->call.location = here();
+    begin(*scope, arguments, placement);
+  }
+  nesting.kernel = op->role == Role::composite ? nullptr : &scope->call;
+  nesting.in_operator = true;
+  return scope;
+}
+
+void leave(const at::RecordFunction& record, at::ObserverContext* context) {
+  if (context == nullptr) return;
+  auto& scope = static_cast<Scope&>(*context);
+  nesting = scope.outer;
+  Call& call = scope.call;
+  const Values results(record.outputs().data(), record.outputs().size());
+  if (scope.is_judged && call.op->role == Role::kernel) check_rank(call, results);
+  if (scope.is_launched) end_kernel(call, results);
+  if (!call.new_blocks.empty()) count_new_blocks(call, results);
+  if (const uint64_t end = at::sequence_number::peek(); end > scope.first_node && call.device) {
+    remember_nodes(scope.first_node, end, (is_located(call.location) ? call.location : here()).site,
+                   call.op->has_own_gradient);
+  }
+}
+
+std::unique_ptr<at::ObserverContext> enter_node(const at::RecordFunction& record) {
+  auto scope = std::make_unique<Scope>();
+  const uint64_t thread = record.forwardThreadId();
+  const auto node = static_cast<uint64_t>(record.seqNr());
+  const Origin origin = LockedModel()->origin(thread, node);
+  if (origin.thread == thread && origin.node == node) scope->origin = origin;
+  nesting.node = &scope->origin;
+  nesting.in_operator = false;
+  return scope;
+}
+
+}  // namespace
+
+void observe_calls(bool observe) {
+  static std::vector<at::CallbackHandle> handles;
+  for (const at::CallbackHandle handle : std::exchange(handles, {})) at::removeCallback(handle);
+  if (!observe) return;
+  handles = {at::addGlobalCallback(at::RecordFunctionCallback(enter, leave)
+                                       .needsInputs(true)
+                                       .needsOutputs(true)
+                                       .scopes({at::RecordScope::FUNCTION})),
+             at::addGlobalCallback(at::RecordFunctionCallback(enter_node, leave)
+                                       .scopes({at::RecordScope::BACKWARD_FUNCTION}))};
+}
+
+Call* running_kernel() { return nesting.kernel; }
+
+Location here() {
+  const bool has_forward = nesting.node != nullptr && nesting.node->site.user.file != 0;
+  return frontend().locate(has_forward ? &nesting.node->site : nullptr);
+}
+
+void report_use_after_fork(const Call& call) {
+  Finding finding{Kind::fork, call.action(std::nullopt)};
+  const LockedModel model;
+  if (model->first_use) finding.earlier.push_back({*model->first_use});
+  model->found.push_back(std::move(finding));
+}
+
+}  // namespace softnpu::check

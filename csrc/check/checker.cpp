@@ -1,0 +1,154 @@
+#include "check/checker.h"
+
+#include "check/calls.h"
+#include "check/effects.h"
+#include "check/memory.h"
+#include "check/model.h"
+#include "check/reporting.h"
+#include "runtime/capture.h"
+#include "runtime/stream.h"
+#include "runtime/watcher.h"
+
+namespace softnpu::check {
+namespace {
+
+bool is_capturing() { return c10::impl::tls_is_dispatch_key_included(runtime::kCaptureKey); }
+
+class RuntimeWatcher final : public runtime::Watcher {
+ public:
+  runtime::Chip chip() const override { return LockedModel()->settings.chip; }
+
+  void initialized() override {
+    const Site site = here().site;
+    LockedModel()->first_use = site;
+  }
+
+  void used_after_fork() override {
+    const Call* kernel = running_kernel();
+    const bool is_reported =
+        kernel != nullptr && kernel->op != nullptr && kernel->op->role == Role::kernel;
+    if (!is_reported)
+      report_use_after_fork({.op = kernel != nullptr ? kernel->op : nullptr, .location = here()});
+  }
+
+  bool may_allocate(c10::DeviceIndex device, size_t bytes) override {
+    return check::may_allocate(device, bytes);
+  }
+
+  void allocated(const void* data, c10::DeviceIndex device, size_t bytes) override {
+    if (Call* kernel = running_kernel()) return add_block(*kernel, data, device, bytes);
+    Call alone{.location = here()};
+    add_block(alone, data, device, bytes);
+    count_new_blocks(alone, {});
+  }
+
+  void freed(const void* data) override {
+    std::optional<Races::Orphan> orphan;
+    {
+      const LockedModel model;
+      model->ledger.remove(data);
+      orphan = model->races.freed(data);
+    }
+    if (!orphan) return;
+    orphan->freed_by = here().site;
+    LockedModel()->races.add(*orphan);
+    report({Kind::unrecorded, {orphan->freed_by}, {orphan->last_use}});
+  }
+
+  void unpinned(const void* data, size_t bytes) override {
+    if (any_transfer_pending()) LockedModel()->transfers.drop_within(data, bytes);
+  }
+
+  void kept_for(const void* data, c10::Stream stream) override {
+    LockedModel()->races.keep_for(data, stream);
+  }
+
+  void recorded(const void* event, c10::Stream stream) override {
+    const LockedModel model;
+    model->timeline.record(event, model->timeline.lane_of(stream));
+  }
+
+  void awaited(const void* event, c10::Stream stream) override {
+    const LockedModel model;
+    model->timeline.wait_for_event(model->timeline.lane_of(stream), event);
+  }
+
+  void forgotten(const void* event) override { LockedModel()->timeline.forget(event); }
+
+  void event_finished(const void* event) override {
+    const LockedModel model;
+    model->timeline.finish_event(event);
+    model->transfers.drop_finished();
+  }
+
+  void stream_finished(c10::Stream stream) override { LockedModel()->finish(stream); }
+
+  void device_finished(c10::DeviceIndex device) override {
+    const LockedModel model;
+    model->timeline.finish_device(device);
+    model->transfers.drop_finished();
+  }
+
+  void communicates(c10::Stream stream, const char* title, at::TensorList written,
+                    at::TensorList read) override {
+    if (is_capturing()) return;
+    const Site site = here().site;
+    const LockedModel model;
+    Timeline& timeline = model->timeline;
+    const Lane current = timeline.lane_of(runtime::current_stream(stream.device_index()));
+    timeline.wait(timeline.lane_of(stream), current);
+    std::optional<Finding> found;
+    for (const bool writes : {false, true}) {
+      for (const at::Tensor& tensor : writes ? written : read) {
+        auto race = use_on_device(model->races, tensor, {site, title, stream, writes},
+                                  /*is_partial=*/false);
+        if (!found) found = std::move(race);
+        model->races.keep_for(block_under(tensor), stream);
+      }
+    }
+    model->note(std::move(found));
+  }
+
+ private:
+  static void add_block(Call& call, const void* data, c10::DeviceIndex device, size_t bytes) {
+    const Action action = call.action(device);
+    call.new_blocks.push_back(data);
+    const LockedModel model;
+    model->ledger.add(data, device, bytes, action);
+    // A graph's memory is a pool of its own.
+    if (!is_capturing()) model->races.allocated(data, bytes, action.stream.value());
+  }
+};
+
+}  // namespace
+
+void start(Frontend& frontend, const Settings& settings) {
+  static auto* watcher = new RuntimeWatcher;
+  set_frontend(frontend);
+  {
+    const LockedModel model;
+    model->settings = settings;
+    model->verdicts.clear();
+  }
+  if (runtime::watcher.exchange(watcher) == nullptr) observe_calls(true);
+  open_ledger();
+}
+
+void stop() {
+  observe_calls(false);
+  runtime::watcher = nullptr;
+  settle();
+  // What is freed from now on goes unseen, so these would be out of date at the next start.
+  const LockedModel model;
+  model->ledger = {};
+  model->races.clear();
+  model->timeline.forget_events();
+}
+
+void settle() {
+  const LockedModel model;
+  model->timeline.finish_all();
+  model->transfers.drop_finished();
+}
+
+}  // namespace softnpu::check

@@ -1,0 +1,29 @@
+// The checker: it follows the program, and keeps a model of what the chip would be doing.
+//
+// calls.cpp follows the dispatcher, and checker.cpp the runtime. Nothing runs while it is off.
+#pragma once
+
+#include "check/frontend.h"
+#include "runtime/settings.h"
+
+namespace softnpu::check {
+
+struct Settings {
+  runtime::Chip chip;  // with the memory that the tensors must fit in
+  std::optional<int64_t> max_rank;
+};
+
+// Once started, it only takes the new settings and begins new peaks. `frontend` is never destroyed.
+void start(Frontend& frontend, const Settings& settings);
+void stop();
+
+// From now on, an error with which the front end answers a report is thrown by the operator.
+void allow_refusals();
+
+// Reports the counts and peaks that were held back.
+void flush();
+
+// Takes all work so far as finished, so that what follows is not blamed for it.
+void settle();
+
+}  // namespace softnpu::check

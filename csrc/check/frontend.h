@@ -1,0 +1,53 @@
+// What the checker needs from Python: the program's stack, the chip's facts and somewhere to
+// report.
+#pragma once
+
+#include <ATen/core/function_schema.h>
+
+#include <exception>
+
+#include "check/finding.h"
+
+namespace softnpu::check {
+
+struct Location {
+  Site site;
+  const void* frame = nullptr;  // the innermost
+  bool is_engine = false;       // whether that is the call of the autograd engine
+};
+
+// What the facts hold on an operator, whichever the chip.
+struct Support {
+  bool has_kernel = false;
+  bool falls_back = false;
+  bool has_facts = false;  // beside those on every operator or on dtypes
+  bool reads_shapes = false;
+  std::vector<std::string> arguments;  // of which the facts read more than dtype, layout and device
+};
+
+struct Question {
+  const c10::FunctionSchema& schema;
+  c10::ArrayRef<const c10::IValue> arguments;
+  bool is_kernel;
+  bool is_outermost;
+  bool is_narrowed;  // its float64 tensors would be float32 on the chip
+};
+
+// Each of these takes the interpreter's lock, so the caller must hold no other. None throws.
+class Frontend {
+ public:
+  virtual ~Frontend() = default;
+
+  // `forward` stands in for the user's line if there is none inside the running backward pass.
+  virtual Location locate(const Site* forward) = 0;
+  virtual bool catches_out_of_memory() = 0;
+
+  virtual Support describe(const c10::FunctionSchema& schema) = 0;
+  virtual std::vector<int64_t> judge(const Question& question) = 0;
+
+  // Returns the error with which the operator is to be refused, if any.
+  virtual std::exception_ptr report(const Finding& finding, int64_t count) = 0;
+  virtual void report_peak(c10::DeviceIndex device, size_t bytes) = 0;
+};
+
+}  // namespace softnpu::check

@@ -1,0 +1,93 @@
+#include "check/memory.h"
+
+#include "check/calls.h"
+#include "check/model.h"
+#include "check/reporting.h"
+#include "runtime/allocator.h"
+#include "runtime/block_cache.h"
+#include "runtime/device.h"
+
+namespace softnpu::check {
+namespace {
+
+// A fraction is taken of what the program was told, which may be less than the chip has.
+size_t limit_of(c10::DeviceIndex device) {
+  runtime::BlockCache& cache = runtime::cache_of(device);
+  const size_t memory = LockedModel()->settings.chip.memory_bytes;
+  const double fraction = cache.fraction();
+  if (fraction == 1) return memory;
+  return static_cast<size_t>(fraction * static_cast<double>(std::min(memory, cache.capacity())));
+}
+
+bool host_has_room(c10::DeviceIndex device, size_t bytes) {
+  runtime::BlockCache& cache = runtime::cache_of(device);
+  return static_cast<double>(cache.stats().allocated_bytes[0].current) +
+             static_cast<double>(bytes) <=
+         cache.fraction() * static_cast<double>(cache.capacity());
+}
+
+void check_fit(const Call& call, c10::DeviceIndex device) {
+  const size_t limit = limit_of(device);
+  report_peak(device, /*exactly=*/false);
+  const LockedModel model;
+  Ledger::Account& account = model->ledger.account(device);
+  const bool was_short = std::exchange(account.is_short, account.live > limit);
+  if (!account.is_short || was_short) return;
+  model->found.push_back(
+      {.kind = Kind::shortage,
+       .action = call.action(device),
+       .shortage = Shortage{device, account.live, limit, model->ledger.largest(device)}});
+}
+
+}  // namespace
+
+bool may_allocate(c10::DeviceIndex device, size_t bytes) {
+  const size_t limit = limit_of(device);
+  const size_t request = runtime::in_units(bytes);
+  const size_t needed = LockedModel()->ledger.account(device).live + request;
+  // Otherwise the program runs on, so that the report has its whole peak and its later faults.
+  if (needed <= limit || (host_has_room(device, request) && !frontend().catches_out_of_memory()))
+    return true;
+  const Call* kernel = running_kernel();
+  const Action action = (kernel != nullptr ? *kernel : Call{.location = here()}).action(device);
+  const LockedModel model;
+  Shortage shortage{device, needed, limit, model->ledger.largest(device), request};
+  model->found.push_back({.kind = Kind::shortage, .action = action, .shortage = shortage});
+  return false;
+}
+
+void count_new_blocks(const Call& call, Values results) {
+  uint32_t devices = 0;  // a bit each
+  {
+    const LockedModel model;
+    for_each_tensor(results, [&](const at::Tensor& tensor) {
+      if (const void* block = tensor.is_privateuseone() ? block_under(tensor) : nullptr)
+        model->ledger.describe(block, *tensor.unsafeGetTensorImpl(), call.is_narrowed);
+    });
+    for (const void* block : call.new_blocks) {
+      if (const auto device = model->ledger.count(block)) devices |= 1U << *device;
+    }
+  }
+  for (c10::DeviceIndex device = 0; devices >> device != 0; ++device) {
+    if ((devices >> device & 1) != 0) check_fit(call, device);
+  }
+}
+
+void open_ledger() {
+  for (c10::DeviceIndex device = 0; device < runtime::kMaxDevices; ++device) {
+    const bool exists = runtime::is_initialized() && device < runtime::device_count();
+    const auto blocks =
+        exists ? runtime::cache_of(device).snapshot() : std::vector<runtime::BlockRecord>();
+    const LockedModel model;
+    for (const runtime::BlockRecord& record : blocks) {
+      if (record.requested == 0) continue;
+      const auto* block = std::bit_cast<const void*>(record.address);
+      model->ledger.add(block, device, record.requested, {});
+      model->ledger.count(block);
+    }
+    Ledger::Account& account = model->ledger.account(device);
+    account = {.live = account.live, .peak = account.live};
+  }
+}
+
+}  // namespace softnpu::check

@@ -1,0 +1,36 @@
+#include "check/model.h"
+
+#include <pthread.h>
+
+#include <mutex>
+
+#include "check/reporting.h"
+
+namespace softnpu::check {
+namespace {
+
+std::mutex mutex;
+
+// Never destroyed: other threads may be inside the checker when it stops.
+Model& model() {
+  static Model* const only = [] {
+    const auto unlock = [] { mutex.unlock(); };
+    pthread_atfork([] { mutex.lock(); }, unlock, unlock);
+    return new Model;
+  }();
+  return *only;
+}
+
+}  // namespace
+
+LockedModel::LockedModel() : model_(model()) { mutex.lock(); }
+
+LockedModel::~LockedModel() {
+  const Findings found = std::exchange(model_.found, {});
+  mutex.unlock();
+  for (const Finding& finding : found) report(finding);
+}
+
+bool any_transfer_pending() { return model().transfers.any(); }
+
+}  // namespace softnpu::check

@@ -1,0 +1,77 @@
+// All that the checker knows, behind one lock.
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "check/checker.h"
+#include "check/ledger.h"
+#include "check/races.h"
+#include "check/transfers.h"
+
+namespace softnpu::check {
+
+struct Operator;
+
+// The forward call that made an autograd node.
+struct Origin {
+  uint64_t thread = 0;
+  uint64_t node = 0;
+  Site site;
+  bool is_ours = false;  // the chip's gradient of that call is not the one that runs here
+};
+
+struct Repeats {
+  Finding finding;
+  int64_t seen = 0;
+  int64_t reported = 0;
+};
+
+struct Model {
+  // Nodes are numbered in order, so a new origin replaces one that is this many nodes older.
+  static constexpr size_t kOrigins = 1 << 16;
+
+  Origin& origin(uint64_t thread, uint64_t node) {
+    return origins[(node + (thread * (kOrigins / 7))) % kOrigins];
+  }
+
+  void note(std::optional<Finding> finding) {
+    if (finding) found.push_back(std::move(*finding));
+  }
+  void finish(c10::Stream stream) {
+    timeline.finish_lane(timeline.lane_of(stream));
+    transfers.drop_finished();
+  }
+
+  Settings settings{};
+  Findings found;
+  Timeline timeline;
+  Races races{timeline};
+  Transfers transfers{timeline, found};
+  Ledger ledger;
+  std::vector<Origin> origins{kOrigins};
+  std::optional<Site> first_use;
+  std::unordered_map<const char*, const Operator*> operators;
+  std::unordered_map<size_t, std::vector<int64_t>> verdicts;  // by the hash of a call
+  std::map<std::tuple<Kind, int64_t, const void*, Site, Site>, Repeats> repeats;
+};
+
+// Never call Python while holding one, or copy a tensor, which may. What was found meanwhile is
+// reported on release.
+class LockedModel {
+ public:
+  LockedModel();
+  ~LockedModel();
+  LockedModel(const LockedModel&) = delete;
+  LockedModel& operator=(const LockedModel&) = delete;
+
+  Model* operator->() const { return &model_; }
+
+ private:
+  Model& model_;
+};
+
+// Needs no lock.
+bool any_transfer_pending();
+
+}  // namespace softnpu::check

@@ -1,0 +1,15 @@
+// Passes findings and peaks to the front end: at once when they are new, and then ever more seldom,
+// so that a loop costs little and a process that is killed has still told the most of it.
+#pragma once
+
+#include "check/frontend.h"
+
+namespace softnpu::check {
+
+Frontend& frontend();
+void set_frontend(Frontend& frontend);
+
+void report(const Finding& finding);
+void report_peak(c10::DeviceIndex device, bool exactly);
+
+}  // namespace softnpu::check

@@ -1,0 +1,119 @@
+#include "check/support.h"
+
+#include <c10/util/hash.h>
+
+#include "check/model.h"
+#include "check/reporting.h"
+
+namespace softnpu::check {
+namespace {
+
+constexpr size_t kMostVerdicts = 1 << 12;
+
+// Of all that a verdict may depend on, so that Python is asked once for each kind of call.
+class CallHash {
+ public:
+  explicit CallHash(const Operator& op) : op_(op) { mix(reinterpret_cast<uintptr_t>(&op)); }
+
+  void mix(uint64_t number) { value_ = c10::twang_mix64(value_ + number + 1); }
+  size_t value() const { return value_; }
+
+  void mix_argument(const c10::IValue& value, bool is_judged) {
+    mix(value.isNone() ? 0 : 1);
+    if (!is_judged || value.isTensor()) {
+      for_each_tensor(value, [&](const at::Tensor& tensor) { mix_tensor(tensor, is_judged); });
+    } else if (value.isList()) {
+      mix(value.toListRef().size());
+      for (const c10::IValue& element : value.toListRef()) mix_argument(element, is_judged);
+    } else if (value.isInt() || value.isBool() || value.isDouble() || value.isString() ||
+               value.isDevice()) {
+      mix(c10::IValue::hash(value));
+    }
+  }
+
+ private:
+  void mix_tensor(const at::Tensor& tensor, bool is_judged) {
+    mix(static_cast<uint64_t>(tensor.scalar_type()));
+    mix(tensor.key_set().raw_repr());
+    if (!is_judged || !op_.support.reads_shapes || tensor.is_nested()) return;
+    for (const int64_t size : tensor.sizes()) mix(size);
+    mix(tensor.layout() == at::kStrided && tensor.is_contiguous() ? 1 : 0);
+  }
+
+  const Operator& op_;
+  uint64_t value_ = 0;
+};
+
+// Upstream's test is just this: a dtype, with neither a layout nor a device.
+bool is_cast_to_float64(const Operator& op, Values arguments) {
+  if (!op.is_copy || op.name != "aten::_to_copy") return false;
+  const c10::IValue& dtype = arguments[1];
+  return !dtype.isNone() && dtype.toScalarType() == at::kDouble && arguments[2].isNone() &&
+         arguments[3].isNone() && arguments[0].toTensor().scalar_type() != at::kDouble;
+}
+
+// A copy treats neighbouring axes as one where the strides allow it.
+int64_t merged_rank(const at::Tensor& tensor) {
+  int64_t rank = 0;
+  std::optional<int64_t> next_stride;
+  for (int64_t d = tensor.dim() - 1; d >= 0; --d) {
+    if (tensor.size(d) == 1) continue;
+    if (tensor.stride(d) != next_stride) ++rank;
+    next_stride = tensor.stride(d) * tensor.size(d);
+  }
+  return rank;
+}
+
+}  // namespace
+
+bool follow_float64(Call& call, Values arguments, const Placement& placement) {
+  if (is_cast_to_float64(*call.op, arguments)) return call.is_narrowed = true;
+  if (!placement.has_float64) return false;
+  const LockedModel model;
+  call.is_narrowed = true;
+  for_each_tensor(arguments, [&](const at::Tensor& tensor) {
+    if (tensor.is_privateuseone() && tensor.scalar_type() == at::kDouble)
+      call.is_narrowed &= model->ledger.is_narrowed(block_under(tensor));
+  });
+  return false;
+}
+
+void check_facts(const Call& call, Values arguments, bool is_outermost) {
+  const Operator& op = *call.op;
+  CallHash hash(op);
+  hash.mix((is_outermost ? 2 : 0) + (call.is_narrowed ? 1 : 0));
+  for (size_t i = 0; i < arguments.size(); ++i)
+    hash.mix_argument(arguments[i], op.parameters[i].is_judged);
+
+  std::optional<std::vector<int64_t>> verdicts;
+  {
+    const LockedModel model;
+    if (const auto found = model->verdicts.find(hash.value()); found != model->verdicts.end())
+      verdicts = found->second;
+  }
+  if (!verdicts) {
+    verdicts = frontend().judge(
+        {op.handle.schema(), arguments, op.role == Role::kernel, is_outermost, call.is_narrowed});
+    const LockedModel model;
+    if (model->verdicts.size() == kMostVerdicts) model->verdicts.clear();
+    model->verdicts.emplace(hash.value(), *verdicts);
+  }
+  for (const int64_t verdict : *verdicts)
+    report({Kind::fact, call.action(call.device), {}, verdict});
+}
+
+void check_rank(Call& call, Values values) {
+  if (call.is_past_rank || call.op->support.falls_back) return;
+  int64_t rank = 0;
+  for_each_tensor(values, [&](const at::Tensor& tensor) {
+    if (!tensor.is_privateuseone() || block_under(tensor) == nullptr || tensor.dim() <= rank)
+      return;
+    rank = std::max(rank, call.op->is_copy ? merged_rank(tensor) : tensor.dim());
+  });
+  const LockedModel model;
+  if (rank <= model->settings.max_rank.value_or(rank)) return;
+  call.is_past_rank = true;
+  model->found.push_back({Kind::rank, call.action(call.device), {}, rank});
+}
+
+}  // namespace softnpu::check

@@ -1,0 +1,59 @@
+// The one hook through which something may follow what the runtime does. csrc/check/ does.
+#pragma once
+
+#include <c10/core/Stream.h>
+#include <c10/util/ArrayRef.h>
+
+#include <atomic>
+
+#include "runtime/settings.h"
+
+namespace at {
+class Tensor;
+}
+
+namespace softnpu::runtime {
+
+// Called on any thread, with none of the runtime's locks held. Nothing here throws.
+class Watcher {
+ public:
+  virtual ~Watcher() = default;
+
+  // What the program is told that it runs on, for as long as it is watched.
+  virtual Chip chip() const = 0;
+
+  virtual void initialized() = 0;
+  virtual void used_after_fork() = 0;
+
+  virtual bool may_allocate(c10::DeviceIndex device, size_t bytes) = 0;
+  virtual void allocated(const void* data, c10::DeviceIndex device, size_t bytes) = 0;
+  // These two come while the memory can still be read.
+  virtual void freed(const void* data) = 0;
+  virtual void unpinned(const void* data, size_t bytes) = 0;
+  virtual void kept_for(const void* data, c10::Stream stream) = 0;  // record_stream
+
+  // An event is any address that stays unique until it is forgotten.
+  virtual void recorded(const void* event, c10::Stream stream) = 0;
+  virtual void awaited(const void* event, c10::Stream stream) = 0;
+  virtual void forgotten(const void* event) = 0;
+
+  // The host has waited for it, or has been told that it is done.
+  virtual void event_finished(const void* event) = 0;
+  virtual void stream_finished(c10::Stream stream) = 0;
+  virtual void device_finished(c10::DeviceIndex device) = 0;
+
+  // A process group's own stream has been given work, which starts after the current stream's.
+  virtual void communicates(c10::Stream stream, const char* title,
+                            c10::ArrayRef<at::Tensor> written, c10::ArrayRef<at::Tensor> read) = 0;
+};
+
+// Null unless the program is watched. A watcher is never destroyed.
+inline std::atomic<Watcher*> watcher{nullptr};
+
+template <class... Declared, class... Given>
+void notify(void (Watcher::*news)(Declared...), const Given&... details) {
+  if (Watcher* listening = watcher) [[unlikely]]
+    (listening->*news)(details...);
+}
+
+}  // namespace softnpu::runtime

@@ -1,0 +1,76 @@
+"""`softnpu.check()`: checks a block of code."""
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator
+
+from softnpu.checker import text
+from softnpu.checker.journal import Journal
+from softnpu.checker.report import Report
+from softnpu.checker.settings import Settings, read_settings
+
+
+class CheckError(AssertionError):
+    """The checked code would fail on the chip. `report` says where."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+
+@contextlib.contextmanager
+def checking(settings: Settings) -> Iterator[Journal]:
+    """This process, and those that it starts meanwhile, report to the journal. Flush to read it."""
+    from softnpu.checker.session import Session
+
+    with contextlib.closing(Journal()) as journal:
+        session = Session(settings.machine, journal.path)
+        session.start()
+        try:
+            yield journal
+        finally:
+            session.stop()
+
+
+def read_into(report: Report, journal: Journal) -> None:
+    from softnpu import _C
+
+    _C.flush_checker()
+    report._read(journal.new_entries())
+
+
+@contextlib.contextmanager
+def check(
+    chip: str | None = None,
+    memory: str | int | None = None,
+    *,
+    notes: bool = False,
+    ignore: Iterable[str] = (),
+    raises: bool = True,
+) -> Iterator[Report]:
+    """Check the block, on all threads, and the processes that it starts.
+
+    The report is filled when the block ends. Then an error raises `CheckError`, and other findings
+    are printed; with `raises=False`, neither happens. Inside another check, the chip and the memory
+    default to that one's, which does not see this block's findings.
+    """
+    import torch_npu  # noqa: F401
+    from softnpu.checker.session import running_machine
+
+    if chip is None and (outer := running_machine()):
+        chip, memory = outer.chip, outer.memory if memory is None else memory
+    settings = read_settings(chip, memory, notes, ignore)
+    report = Report(settings)
+    with checking(settings) as journal:
+        try:
+            yield report
+        except BaseException:
+            read_into(report, journal)
+            if raises and report.findings:
+                print(report.to_text(text.wants_colour(sys.stderr)), file=sys.stderr)
+            raise
+        read_into(report, journal)
+    if raises and report.errors:
+        raise CheckError(report)
+    if raises and report.findings:
+        print(report.to_text(text.wants_colour(sys.stderr)), file=sys.stderr)

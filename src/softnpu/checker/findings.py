@@ -1,0 +1,89 @@
+"""The rules, and what a finding holds."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+SEVERITIES = {
+    "stream-race": "error",
+    "unsynced-copy": "error",
+    "dtype": "error",
+    "rank": "error",
+    "constraint": "error",
+    "fork": "error",
+    "out-of-memory": "error",
+    "float64-cast": "warning",
+    "host-fallback": "warning",
+    "unverified": "note",
+}
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line of the program. An empty `file` means that it is not known."""
+
+    file: str = ""
+    number: int = 0
+    code: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}" if self.file else "an unknown line"
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Another line that has a part in a finding."""
+
+    text: str
+    line: Line
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    operator: str  # empty if no operator is at fault
+    place: Line
+    summary: str
+    mend: str
+    source: str
+    topic: str  # findings of one rule and topic are repeats of each other
+    remarks: tuple[Remark, ...] = ()
+    library: Line = dataclasses.field(default_factory=Line)  # that `place` had called
+    other_places: tuple[Line, ...] = ()  # of repeats
+    count: int = 1
+
+    @property
+    def severity(self) -> str:
+        return SEVERITIES[self.rule]
+
+    @property
+    def file(self) -> str:
+        return self.place.file
+
+    @property
+    def line(self) -> int:
+        return self.place.number
+
+    @property
+    def message(self) -> str:
+        """The summary and the remarks, for readers that show one text."""
+        return "; ".join([self.summary, *(f"{it.line}: {it.text}" for it in self.remarks)])
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> "Finding":
+        """The inverse of `dataclasses.asdict`."""
+        nested = {
+            "place": Line(**fields["place"]),
+            "library": Line(**fields["library"]),
+            "remarks": tuple(Remark(it["text"], Line(**it["line"])) for it in fields["remarks"]),
+            "other_places": tuple(Line(**it) for it in fields["other_places"]),
+        }
+        return cls(**{**fields, **nested})
+
+
+def format_size(size: int) -> str:
+    for unit, scale in (("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if size >= scale:
+            return f"{size / scale:.2f}".removesuffix(".00") + f" {unit}"
+    return f"{size} bytes"

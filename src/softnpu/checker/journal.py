@@ -1,0 +1,58 @@
+"""The file through which every process of a check reports, one JSON line at a time.
+
+Each finding is written when it is first seen, so a crash loses none.
+"""
+
+import contextlib
+import dataclasses
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from softnpu.checker.findings import Finding
+
+
+def _append(path: str, entry: dict[str, Any]) -> None:
+    # A child may outlive the check, and its journal.
+    with contextlib.suppress(FileNotFoundError):
+        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(descriptor, json.dumps(entry).encode() + b"\n")
+        finally:
+            os.close(descriptor)
+
+
+def write_finding(path: str, finding: Finding, is_silenced: bool) -> None:
+    _append(path, {"finding": dataclasses.asdict(finding), "is_silenced": is_silenced})
+
+
+def write_peak(path: str, device: int, size: int) -> None:
+    _append(path, {"device": device, "peak": size})
+
+
+class Journal:
+    """The reading end. It owns the file."""
+
+    def __init__(self) -> None:
+        descriptor, self.path = tempfile.mkstemp(prefix="softnpu-check-", suffix=".jsonl")
+        self._file = os.fdopen(descriptor, "rb")
+        self._unfinished = b""
+        self._owner = os.getpid()
+
+    @property
+    def is_owned(self) -> bool:
+        """False in a forked child."""
+        return os.getpid() == self._owner
+
+    def new_entries(self) -> Iterator[dict[str, Any]]:
+        if self.is_owned:
+            *lines, self._unfinished = (self._unfinished + self._file.read()).split(b"\n")
+            yield from map(json.loads, lines)
+
+    def close(self) -> None:
+        if self.is_owned:
+            self._file.close()
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self.path)

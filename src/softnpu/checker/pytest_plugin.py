@@ -1,0 +1,107 @@
+"""`pytest --npu-check`. pytest loads this in every run, so it imports little until it is asked."""
+
+import contextlib
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from softnpu.checker.settings import Settings
+
+_AnyReport = pytest.TestReport | pytest.CollectReport
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("softnpu").addoption
+    add("--npu-check", action="store_true", help="fail the tests that would fail on the chip")
+    add("--npu-chip", metavar="NAME", help="as softnpu check's --chip")
+    add("--npu-memory", metavar="SIZE", help="as softnpu check's --memory")
+    add("--npu-notes", action="store_true", help="as softnpu check's --notes")
+
+
+# Before the first conftest.py is imported, which may already ask for the chip's name.
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    _start(early_config, early_config.known_args_namespace)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    _start(config, config.option)  # if the plugin itself was loaded by a conftest.py
+
+
+def _start(config: pytest.Config, options: Any) -> None:
+    if not options.npu_check:
+        if options.npu_chip or options.npu_memory or options.npu_notes:
+            raise pytest.UsageError("--npu-chip, --npu-memory and --npu-notes need --npu-check")
+    elif not config.pluginmanager.has_plugin("softnpu-checker"):
+        from softnpu.checker.settings import read_settings
+
+        try:
+            settings = read_settings(
+                options.npu_chip, options.npu_memory, options.npu_notes, folders=[config.rootpath]
+            )
+        except ValueError as error:
+            raise pytest.UsageError(f"softnpu: {error}") from None
+        config.pluginmanager.register(_Checker(config, settings), "softnpu-checker")
+
+
+class _Checker:
+    def __init__(self, config: pytest.Config, settings: "Settings") -> None:
+        from softnpu.checker.context import checking
+        from softnpu.checker.report import Report
+
+        self.settings = settings
+        self.total = Report(settings)
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        self.journal = stack.enter_context(checking(settings))
+
+    def _charge(self, outcome: _AnyReport) -> None:
+        """Blames what was found since the last call on this phase of a test, or on a collection."""
+        from softnpu import _C
+        from softnpu.checker import text
+        from softnpu.checker.report import Report
+
+        _C.flush_checker()
+        # On the report, so that they come back from xdist's workers.
+        entries = outcome.__dict__["softnpu_entries"] = list(self.journal.new_entries())
+        report = Report(self.settings)
+        report._read(entries)
+        if not report.errors:
+            return
+        described = "\n\n".join(map(text.describe, report.errors))
+        if outcome.passed and hasattr(outcome, "wasxfail"):
+            outcome.outcome = "skipped"  # it was expected to fail, and would
+        elif outcome.passed:
+            outcome.outcome, outcome.longrepr = "failed", described
+        else:
+            outcome.sections.append(("softnpu", described))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        from softnpu import _C
+
+        outcome = yield
+        self._charge(outcome)
+        if outcome.when == "teardown":
+            _C.settle_checker()
+        return outcome
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        outcome = yield
+        if isinstance(collector, pytest.Module):
+            self._charge(outcome)
+        return outcome
+
+    def pytest_runtest_logreport(self, report: _AnyReport) -> None:
+        self.total._read(getattr(report, "softnpu_entries", []))
+
+    pytest_collectreport = pytest_runtest_logreport
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        terminalreporter.section("softnpu")
+        terminalreporter.write_line(self.total.to_text(terminalreporter.hasmarkup))

@@ -1,0 +1,131 @@
+"""The settings of a check: from its arguments, the environment and pyproject.toml."""
+
+import fnmatch
+import glob
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from softnpu.checker import facts
+from softnpu.checker.findings import SEVERITIES, Finding
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+# As the chips are sold. The SoC that calls itself Ascend910B is an older one.
+_TRADE_NAMES = {"910b": "a2", "910c": "a3"}
+_TYPES = {"chip": str, "memory": str | int, "notes": bool, "ignore": list, "per-file-ignores": dict}
+
+
+@dataclass(frozen=True)
+class Machine:
+    chip: str
+    memory: int  # of each device
+
+    @property
+    def family(self) -> facts.Family:
+        version, _ = _native().known_chips()[self.chip]
+        return next(it for it in facts.families() if version in it.soc_versions)
+
+
+@dataclass(frozen=True)
+class Settings:
+    machine: Machine
+    notes: bool = False
+    # Patterns of files, each with a rule, and with an operator or nothing.
+    ignored: tuple[tuple[str, str, str], ...] = ()
+
+    def ignores(self, finding: Finding) -> bool:
+        operators = {"", finding.operator, finding.operator.partition("::")[2]}
+        return any(
+            rule == finding.rule and operator in operators and fnmatch.fnmatch(finding.file, files)
+            for files, rule, operator in self.ignored
+        )
+
+
+def _native() -> Any:
+    import torch_npu  # noqa: F401
+    from softnpu import _C
+
+    return _C
+
+
+def _chip_named(name: str) -> str:
+    chips = _native().known_chips()
+    names = {family.name.lower(): family.example for family in facts.families()}
+    names |= {chip.lower().removeprefix("ascend"): chip for chip in chips}
+    names |= {chip.lower(): chip for chip in chips}
+    names |= {trade: names[family] for trade, family in _TRADE_NAMES.items()}
+    if (chip := names.get(name.lower())) is None:
+        raise ValueError(f"unknown chip {name!r}; use A2, A3, 310P or one of: {', '.join(chips)}")
+    return str(chip)
+
+
+def _ignored(entries: Iterable[object], files: str, origin: str) -> list[tuple[str, str, str]]:
+    if isinstance(entries, str) or not isinstance(entries, Iterable):
+        raise ValueError(f"{origin} must be a list of rules, but is {entries!r}")
+    ignored = []
+    for entry in entries:
+        rule, _, operator = str(entry).partition(":")
+        if rule not in SEVERITIES:
+            raise ValueError(f"unknown rule {rule!r} in {origin}; use {', '.join(SEVERITIES)}")
+        ignored.append((files, rule, operator))
+    return ignored
+
+
+def _project_table(starts: Iterable[Path]) -> tuple[Path, Mapping[str, Any]]:
+    """The nearest [tool.softnpu], in or above any of these folders."""
+    for folder in (it for start in starts for it in (start, *start.parents)):
+        file = folder / "pyproject.toml"
+        if not os.path.isfile(file):
+            continue
+        try:
+            tools = tomllib.loads(file.read_text(encoding="utf-8-sig")).get("tool")
+        except (OSError, ValueError) as error:
+            raise ValueError(f"cannot read {file}: {error}") from None
+        if not isinstance(tools, dict) or "softnpu" not in tools:
+            continue
+        if not isinstance(table := tools["softnpu"], dict):
+            raise ValueError(f"tool.softnpu in {file} must be a table")
+        for key, value in table.items():
+            if key not in _TYPES:
+                raise ValueError(f"unknown setting {key!r} in {file}; use {', '.join(_TYPES)}")
+            if not isinstance(value, _TYPES[key]):  # type: ignore[arg-type]
+                raise ValueError(f"the setting {key!r} in {file} cannot be {value!r}")
+        return file, table
+    return Path(), {}
+
+
+def default_machine(chip: str | None = None, memory: str | int | None = None) -> Machine:
+    native = _native()
+    name = native.chip_from_environment() if chip is None else _chip_named(chip)
+    if memory is not None:
+        return Machine(name, native.size_in_bytes("the memory", str(memory)))
+    return Machine(name, native.memory_from_environment() or native.known_chips()[name][1])
+
+
+def read_settings(
+    chip: str | None = None,
+    memory: str | int | None = None,
+    notes: bool = False,
+    ignore: Iterable[str] = (),
+    folders: Iterable[Path] = (),
+) -> Settings:
+    """Arguments come before variables, and those before pyproject.toml. Raises ValueError."""
+    file, table = _project_table([*folders, Path.cwd()])
+    if chip is None and not os.environ.get("SOFTNPU_CHIP"):
+        chip = table.get("chip")
+    if memory is None and not os.environ.get("SOFTNPU_MEMORY"):
+        memory = table.get("memory")
+    ignored = _ignored(ignore, "*", "ignore") + _ignored(table.get("ignore", []), "*", str(file))
+    for files, entries in table.get("per-file-ignores", {}).items():
+        root = glob.escape(str(file.parent))
+        ignored += _ignored(entries, os.path.join(root, files), f"{file} ({files})")
+    return Settings(
+        default_machine(chip, memory), notes or table.get("notes", False), tuple(ignored)
+    )
