@@ -1,0 +1,263 @@
+"""Each row of aten_limits.tsv against a call that breaks it and a twin that does not."""
+
+from importlib import resources
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.utils import rnn
+
+import softnpu
+from softnpu.checker import facts
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+f16, f32, f64 = torch.float16, torch.float32, torch.float64
+
+
+def rand(*shape, dtype=f32):
+    return torch.rand(shape).to(dtype).npu()
+
+
+def coo(*shape):
+    return torch.rand(shape).to_sparse().npu()
+
+
+def csr(*shape):
+    return torch.rand(shape).to_sparse_csr().npu()
+
+
+def dense(*shape):
+    return coo(*shape).to_dense()
+
+
+def ragged():
+    return [rand(2, 3), rand(1, 3)]
+
+
+def image(dtype=f32):
+    return rand(1, 2, 4, 4, dtype=dtype)
+
+
+def encode(**options):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder = nn.TransformerEncoder(layer, 1, **options).npu().eval()
+    with torch.no_grad():
+        encoder(rand(1, 3, 8), src_key_padding_mask=torch.tensor([[False, False, True]]).npu())
+
+
+def grid_gradient(*size):
+    theta = rand(1, len(size) - 2, len(size) - 1).requires_grad_()
+    F.affine_grid(theta, size, align_corners=False).sum().backward()
+
+
+def scaled_mm():
+    left, right = (rand(16, 16, dtype=torch.float8_e4m3fn) for _ in range(2))
+    torch._scaled_mm(left, right.t(), rand(), rand(), out_dtype=f16)
+
+
+def attend(query_dtype, mask_dtype):
+    query = rand(1, 2, 4, 8, dtype=query_dtype)
+    F.scaled_dot_product_attention(query, query, query, rand(4, 4, dtype=mask_dtype))
+
+
+def step(optimizer, dtype=f32, **options):
+    parameter = nn.Parameter(rand(3, dtype=dtype))
+    parameter.grad = rand(3, dtype=dtype)
+    optimizer([parameter], **options).step()
+
+
+# The operator that is reported, words of the row's message, the faulty call, the mended call.
+CASES = [
+    (
+        "to_padded_tensor",
+        "unsupported",
+        lambda: torch.nested.nested_tensor(ragged()).to_padded_tensor(0),
+        lambda: rnn.pad_sequence(ragged()),
+    ),
+    ("to_padded_tensor", "unsupported", encode, lambda: encode(enable_nested_tensor=False)),
+    (
+        "lstm",
+        "proj_size",
+        lambda: nn.LSTM(4, 8, proj_size=2).npu()(rand(3, 2, 4)),
+        lambda: nn.LSTM(4, 8).npu()(rand(3, 2, 4)),
+    ),
+    ("matmul", "COO", lambda: coo(3, 3) @ rand(3, 3), lambda: dense(3, 3) @ rand(3, 3)),
+    (
+        "addmm",
+        "COO",
+        lambda: torch.sparse.mm(coo(3, 3), rand(3, 3)),
+        lambda: torch.mm(dense(3, 3), rand(3, 3)),
+    ),
+    (
+        "_sparse_softmax",
+        "COO",
+        lambda: torch.sparse.softmax(coo(3, 3), 1),
+        lambda: dense(3, 3).softmax(1),
+    ),
+    ("mv", "compressed", lambda: csr(3, 3).mv(rand(3)), lambda: rand(3, 3).mv(rand(3))),
+    ("add", "compressed", lambda: csr(3, 3) + csr(3, 3), lambda: coo(3, 3) + coo(3, 3)),
+    (
+        "empty",
+        "create",
+        lambda: torch.empty(1, 2, 4, 4, device="npu", memory_format=torch.channels_last),
+        lambda: torch.empty(1, 2, 4, 4, device="npu"),
+    ),
+    (
+        "resize_as_",
+        "resize",
+        lambda: rand(1).resize_as_(image(), memory_format=torch.channels_last),
+        lambda: rand(1).resize_as_(image()),
+    ),
+    (
+        "affine_grid_generator_backward",
+        "volumetric",
+        lambda: grid_gradient(1, 1, 2, 2, 2),
+        lambda: grid_gradient(1, 1, 2, 2),
+    ),
+    ("_scaled_mm", "950", scaled_mm, lambda: rand(4, 4, dtype=f16) @ rand(4, 4, dtype=f16)),
+    ("scaled_dot_product_attention", "mask", lambda: attend(f16, f32), lambda: attend(f16, f16)),
+    (
+        "_linalg_svd",
+        "float32 only",
+        lambda: torch.linalg.svd(rand(3, 3, dtype=f64)),
+        lambda: torch.linalg.svd(rand(3, 3)),
+    ),
+    (
+        "sort",
+        "stable",
+        lambda: rand(4, dtype=f64).sort(stable=True),
+        lambda: rand(4).sort(stable=True),
+    ),
+    (
+        "upsample_bilinear2d",
+        "bilinear",
+        lambda: F.interpolate(image(f64), size=8, mode="bilinear"),
+        lambda: F.interpolate(image(), size=8, mode="bilinear"),
+    ),
+    (
+        "_foreach_div",
+        "by a number",
+        lambda: torch._foreach_div([rand(3, dtype=f64)], 2),
+        lambda: torch._foreach_div([rand(3)], 2),
+    ),
+    (
+        "_foreach_div_",
+        "by a list",
+        lambda: step(torch.optim.Adam, f64, foreach=True),
+        lambda: step(torch.optim.Adam, f64, foreach=False),
+    ),
+    (
+        "_foreach_neg",
+        "refuses a list",
+        lambda: step(torch.optim.SGD, f64, maximize=True, foreach=True),
+        lambda: step(torch.optim.SGD, f64, maximize=True, foreach=False),
+    ),
+]
+
+
+def packed():
+    return rnn.pack_padded_sequence(rand(3, 2, 4), [3, 2])
+
+
+def sparse_embedding_step():
+    embedding = nn.Embedding(5, 3, sparse=True).npu()
+    embedding(torch.tensor([1, 1, 2]).npu()).sum().backward()
+    torch.optim.SparseAdam(embedding.parameters()).step()
+
+
+def attend_under_autocast():
+    with torch.autocast("npu"):
+        attend(f16, f32)
+
+
+def permuted_image():
+    return rand(1, 4, 4, 4).permute(0, 3, 1, 2)
+
+
+# Huawei's table says no, but upstream has a kernel, composes one, or runs them on the host.
+MARKED_UNSUPPORTED = {
+    "Adam.step": lambda: step(torch.optim.Adam),
+    "Adadelta.step": lambda: step(torch.optim.Adadelta),
+    "MaxPool1d": lambda: nn.MaxPool1d(2)(rand(1, 2, 4)),
+    "AdaptiveMaxPool2d": lambda: nn.AdaptiveMaxPool2d(2)(image()),
+    "AvgPool3d": lambda: nn.AvgPool3d(2)(image()),
+    "RNN": lambda: nn.RNN(4, 8).npu()(rand(3, 2, 4)),
+    "pack_padded_sequence": lambda: rnn.pad_packed_sequence(packed()),
+    "gumbel_softmax": lambda: F.gumbel_softmax(rand(2, 3)),
+    "std_mean": lambda: torch.std_mean(rand(4)),
+    "scatter_reduce": lambda: torch.scatter_reduce(rand(2), 0, rand(2).long(), rand(2), "amax"),
+    "unique_consecutive": lambda: rand(4).unique_consecutive(),
+    "fftshift": lambda: torch.fft.fftshift(torch.fft.fftfreq(4, device="npu")),
+    "heaviside": lambda: torch.heaviside(rand(3), rand(3)),
+    "nanquantile": lambda: torch.nanquantile(rand(4), 0.5),
+    "mode": lambda: rand(4).mode(),
+    "poisson": lambda: torch.poisson(rand(4)),
+    "to_sparse": lambda: rand(3, 3).to_sparse().to_dense(),
+}
+
+# Close to a row, and fine on the chip.
+NEAR_MISSES = {
+    "sparse arithmetic": lambda: (coo(3, 3) * 2 + coo(3, 3)).coalesce().relu().sum(),
+    "sparse embedding": sparse_embedding_step,
+    "compressed values": lambda: csr(3, 3).values() + 1,
+    "packed LSTM": lambda: nn.LSTM(4, 8, 2, bidirectional=True).npu()(packed()),
+    "bool mask": lambda: attend(f16, torch.bool),
+    "mask under autocast": attend_under_autocast,
+    "empty_like": lambda: torch.empty_like(image(), memory_format=torch.channels_last),
+    "clone": lambda: image().clone(memory_format=torch.channels_last),
+    "permuted convolution": lambda: nn.Conv2d(4, 4, 1).npu()(permuted_image()),
+    "permuted pixel_shuffle": lambda: F.pixel_shuffle(permuted_image(), 2),
+    "nearest float64": lambda: F.interpolate(image(f64), size=8),
+    "list by tensor": lambda: torch._foreach_div([rand(3, dtype=f64)], torch.tensor(2.0)),
+    "cast that stays float32": lambda: torch.linalg.svd(rand(3, 3).double()),
+}
+
+
+def errors_of(call):
+    with softnpu.check(chip="A2", raises=False) as report:
+        call()
+    return report.errors
+
+
+def rows_for(operator, words):
+    return [row for row in facts.limits_on(f"aten::{operator}") if words in row.message]
+
+
+@pytest.mark.parametrize(
+    ("operator", "words", "faulty", "mended"), CASES, ids=[case[0] for case in CASES]
+)
+def test_faulty_call_and_its_twin(operator, words, faulty, mended):
+    (row,) = rows_for(operator, words)
+    (error,) = errors_of(faulty)
+    assert (error.rule, error.operator, error.source) == (row.rule, f"aten::{operator}", row.source)
+    assert words in error.message
+    assert not errors_of(mended)
+
+
+def table():
+    lines = resources.files(facts).joinpath("aten_limits.tsv").read_text().splitlines()[1:]
+    keys = {(tuple(cells[2].split()), cells[3]) for cells in (line.split("\t") for line in lines)}
+    rows = {row for row in facts.limits() if (row.operators, row.when) in keys}
+    assert len(rows) == len(lines)
+    return rows
+
+
+def test_every_row_has_a_case():
+    assert {row for operator, words, *_ in CASES for row in rows_for(operator, words)} == table()
+
+
+def test_every_operator_exists():
+    names = {name.removeprefix("aten::") for row in table() for name in row.operators}
+    assert [name for name in names if not hasattr(torch.ops.aten, name)] == []
+
+
+@pytest.mark.parametrize("name", MARKED_UNSUPPORTED)
+def test_marked_unsupported_but_working(name):
+    assert not errors_of(MARKED_UNSUPPORTED[name])
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_near_miss(name):
+    assert not errors_of(NEAR_MISSES[name])
