@@ -7,6 +7,7 @@ import torch
 from benchmarks import (
     calls,
     chart,
+    checker,
     collectives,
     compiled,
     dense,
@@ -47,6 +48,7 @@ REPORTS = {
     "onnx": onnx_peer.report,
     "collectives": collectives.report,
     "compiled": compiled.report,
+    "checker": checker.report,
 }
 
 

@@ -35,12 +35,11 @@ struct Scope final : at::ObserverContext {
   bool is_launched = false;
 };
 
-bool is_located(const Location& location) { return location.site.user.file != 0; }
-
 // A hook on saved tensors is the one way for the program's own code to run inside a kernel.
 bool is_inside_kernel() {
   if (nesting.kernel == nullptr) return false;
-  return at::SavedTensorDefaultHooks::get_tls_state().stack.empty() ||
+  return nesting.kernel->location.frame == nullptr ||
+         at::SavedTensorDefaultHooks::get_tls_state().stack.empty() ||
          here().frame == nesting.kernel->location.frame;
 }
 
@@ -108,8 +107,13 @@ std::unique_ptr<Scope> enter_on_host(const Operator& op, Values arguments) {
 void begin(Scope& scope, Values arguments, const Placement& placement) {
   Call& call = scope.call;
   const bool is_kernel = call.op->role == Role::kernel;
+  const bool is_narrowing = !call.op->is_view && follow_float64(call, arguments, placement);
+  const bool may_be_unverified =
+      call.op->role == Role::composite && !call.op->is_view && !scope.outer.in_operator;
+  // Finding the place takes the interpreter's lock, so the others leave it until it is needed.
+  if (!is_kernel && !call.op->support.has_facts && !may_be_unverified) return;
+  call.location = here();
   if (is_kernel && runtime::is_in_bad_fork()) return report_use_after_fork(call);
-  const bool is_narrowing = follow_float64(call, arguments, placement);
   scope.is_judged = is_the_programs_choice(call.location);
   if (scope.is_judged) {
     if (is_narrowing) report({Kind::float64_cast, call.action(call.device)});
@@ -136,11 +140,7 @@ std::unique_ptr<at::ObserverContext> enter(const at::RecordFunction& record) {
 
   auto scope = std::make_unique<Scope>();
   scope->call = {.op = op, .device = placement.device};
-  // Finding the place takes the interpreter's lock, so views leave it until it is needed.
-  if (!op->is_view || op->support.has_facts) {
-    scope->call.location = here();
-    begin(*scope, arguments, placement);
-  }
+  begin(*scope, arguments, placement);
   nesting.kernel = op->role == Role::composite ? nullptr : &scope->call;
   nesting.in_operator = true;
   return scope;
@@ -156,8 +156,7 @@ void leave(const at::RecordFunction& record, at::ObserverContext* context) {
   if (scope.is_launched) end_kernel(call, results);
   if (!call.new_blocks.empty()) count_new_blocks(call, results);
   if (const uint64_t end = at::sequence_number::peek(); end > scope.first_node && call.device) {
-    remember_nodes(scope.first_node, end, (is_located(call.location) ? call.location : here()).site,
-                   call.op->has_own_gradient);
+    remember_nodes(scope.first_node, end, locate(call).site, call.op->has_own_gradient);
   }
 }
 
@@ -191,6 +190,11 @@ Call* running_kernel() { return nesting.kernel; }
 Location here() {
   const bool has_forward = nesting.node != nullptr && nesting.node->site.user.file != 0;
   return frontend().locate(has_forward ? &nesting.node->site : nullptr);
+}
+
+const Location& locate(Call& call) {
+  if (call.location.site.user.file == 0) call.location = here();
+  return call.location;
 }
 
 void report_use_after_fork(const Call& call) {

@@ -15,6 +15,8 @@ Call* running_kernel();
 
 // Where the program is.
 Location here();
+// The same, kept in the call.
+const Location& locate(Call& call);
 
 void report_use_after_fork(const Call& call);
 

@@ -37,7 +37,7 @@ class RuntimeWatcher final : public runtime::Watcher {
 
   void allocated(const void* data, c10::DeviceIndex device, size_t bytes) override {
     if (Call* kernel = running_kernel()) return add_block(*kernel, data, device, bytes);
-    Call alone{.location = here()};
+    Call alone;
     add_block(alone, data, device, bytes);
     count_new_blocks(alone, {});
   }
@@ -111,6 +111,7 @@ class RuntimeWatcher final : public runtime::Watcher {
 
  private:
   static void add_block(Call& call, const void* data, c10::DeviceIndex device, size_t bytes) {
+    locate(call);
     const Action action = call.action(device);
     call.new_blocks.push_back(data);
     const LockedModel model;

@@ -20,7 +20,7 @@ struct Location {
 struct Support {
   bool has_kernel = false;
   bool falls_back = false;
-  bool has_facts = false;  // beside those on every operator or on dtypes
+  bool has_facts = false;  // a row among the limits
   bool reads_shapes = false;
   std::vector<std::string> arguments;  // of which the facts read more than dtype, layout and device
 };

@@ -49,7 +49,8 @@ bool may_allocate(c10::DeviceIndex device, size_t bytes) {
   if (needed <= limit || (host_has_room(device, request) && !frontend().catches_out_of_memory()))
     return true;
   const Call* kernel = running_kernel();
-  const Action action = (kernel != nullptr ? *kernel : Call{.location = here()}).action(device);
+  const Action action =
+      Call{.op = kernel != nullptr ? kernel->op : nullptr, .location = here()}.action(device);
   const LockedModel model;
   Shortage shortage{device, needed, limit, model->ledger.largest(device), request};
   model->found.push_back({.kind = Kind::shortage, .action = action, .shortage = shortage});

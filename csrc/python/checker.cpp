@@ -42,6 +42,12 @@ py::object enumerator_name(const c10::Type& type, int64_t number) {
   return py::int_(number);
 }
 
+const PyCodeObject* code_of(PyFrameObject* frame) {
+  PyCodeObject* code = PyFrame_GetCode(frame);
+  Py_DECREF(code);  // the frame keeps it
+  return code;
+}
+
 class PythonFrontend final : public check::Frontend {
  public:
   py::object session;
@@ -154,14 +160,11 @@ class PythonFrontend final : public check::Frontend {
   check::Location walk(const Site* forward) {
     check::Location location{.frame = PyEval_GetFrame(), .is_engine = PyEval_GetFrame() == nullptr};
     Site& site = location.site;
-    Place innermost;
     auto held = py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
     while (held) {
       auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
-      const auto code =
-          py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-      const auto* fields = reinterpret_cast<PyCodeObject*>(code.ptr());
-      const auto [file, owner] = file_of(fields->co_filename);
+      const PyCodeObject* code = code_of(frame);
+      const auto [file, owner] = file_of(code->co_filename);
       const auto place = [&] { return Place{file, PyFrame_GetLineNumber(frame)}; };
       if (owner == Owner::user) {
         site.user = place();
@@ -169,17 +172,18 @@ class PythonFrontend final : public check::Frontend {
       }
       if (owner == Owner::library && site.library.file == 0) site.library = place();
       if (owner == Owner::framework &&
-          PyUnicode_CompareWithASCIIString(fields->co_name, "run_backward") == 0) {
+          PyUnicode_CompareWithASCIIString(code->co_name, "run_backward") == 0) {
         location.is_engine |= frame == location.frame;
         if (forward != nullptr) break;
       }
-      if (frame == location.frame) innermost = place();
       held = py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame)));
     }
     if (forward != nullptr) {
       site = {forward->user, site.library.file != 0 ? site.library : forward->library};
-    } else {
-      site = {site.library.file != 0 ? site.library : innermost};
+    } else if (site.library.file != 0) {
+      site = {site.library};
+    } else if (PyFrameObject* frame = PyEval_GetFrame()) {
+      site = {{file_of(code_of(frame)->co_filename).first, PyFrame_GetLineNumber(frame)}};
     }
     return location;
   }

@@ -107,13 +107,13 @@ class Judge:
     ) -> list[Verdict]:
         """Only the gravest kind, since that one decides what happens to the call."""
         return (
-            list(self._refusals(name, arguments, is_kernel))
+            list(self._refusals(name, arguments, is_kernel, is_outermost))
             or list(self._fallback(name, overload, arguments) if is_kernel else ())
             or list(self._doubt(name, arguments) if is_outermost else ())
         )
 
     def _refusals(
-        self, name: str, arguments: Mapping[str, Any], is_kernel: bool
+        self, name: str, arguments: Mapping[str, Any], is_kernel: bool, is_outermost: bool
     ) -> Iterator[Verdict]:
         if is_kernel and not self.family.has_bfloat16 and _computes_in_bfloat16(name, arguments):
             yield Verdict(
@@ -125,8 +125,8 @@ class Judge:
                 is_per_line=False,
             )
             return
-        for limit in facts.Facts(self.family.name).broken_by(name, arguments, is_kernel):
-            summary = f"{name}: {limit.explain(name, arguments, is_kernel)}"
+        for limit in facts.Facts(self.family.name).broken_by(name, arguments, is_outermost):
+            summary = f"{name}: {limit.explain(name, arguments, is_outermost)}"
             yield Verdict(limit.rule, summary, limit.mend, limit.source, limit.message)
 
     def _fallback(

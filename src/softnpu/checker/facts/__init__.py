@@ -66,8 +66,12 @@ def _names_in(code: CodeType) -> set[str]:
     return set(code.co_names).union(*inner)
 
 
-def _scope(operator: str, arguments: Mapping[str, Any], is_kernel: bool) -> dict[str, Any]:
-    given = {"operator": operator, "tensors": device_tensors(arguments), "is_kernel": is_kernel}
+def _scope(operator: str, arguments: Mapping[str, Any], is_outermost: bool) -> dict[str, Any]:
+    given = {
+        "operator": operator,
+        "tensors": device_tensors(arguments),
+        "is_outermost": is_outermost,
+    }
     return {"__builtins__": _FUNCTIONS, **arguments, **given}
 
 
@@ -103,8 +107,10 @@ class Limit:
     def reads_shapes(self) -> bool:
         return not self.names().isdisjoint(_ABOUT_SHAPES)
 
-    def explain(self, operator: str, arguments: Mapping[str, Any], is_kernel: bool = True) -> str:
-        return str(eval(self._message_code, _scope(operator, arguments, is_kernel)))
+    def explain(
+        self, operator: str, arguments: Mapping[str, Any], is_outermost: bool = True
+    ) -> str:
+        return str(eval(self._message_code, _scope(operator, arguments, is_outermost)))
 
     def _is_broken_in(self, scope: dict[str, Any]) -> bool:
         try:
@@ -143,7 +149,7 @@ def limits() -> tuple[Limit, ...]:
 
 @functools.cache
 def limits_on(operator: str) -> tuple[Limit, ...]:
-    """For any chip. `*` gives those that hold for every operator."""
+    """For any chip."""
     return tuple(limit for limit in limits() if operator in limit.operators)
 
 
@@ -193,12 +199,12 @@ class Facts:
     family: str
 
     def broken_by(
-        self, operator: str, arguments: Mapping[str, Any], is_kernel: bool = True
+        self, operator: str, arguments: Mapping[str, Any], is_outermost: bool = True
     ) -> list[Limit]:
-        scope = _scope(operator, arguments, is_kernel)
+        scope = _scope(operator, arguments, is_outermost)
         return [
             limit
-            for limit in limits_on(operator) + limits_on("*")
+            for limit in limits_on(operator)
             if limit.chips == ("all",) or self.family in limit.chips
             if limit._is_broken_in(scope)
         ]
