@@ -3,6 +3,7 @@
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/SequenceNumber.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <torch/csrc/autograd/node.h>
 
 #include "check/effects.h"
 #include "check/memory.h"
@@ -19,7 +20,6 @@ namespace {
 // What this thread is inside of.
 struct Nesting {
   Call* kernel = nullptr;
-  const Origin* node = nullptr;  // with no site if its forward call was not seen
   bool in_operator = false;
   bool in_replay = false;
 };
@@ -30,7 +30,6 @@ struct Scope final : at::ObserverContext {
   Nesting outer = nesting;
   uint64_t first_node = at::sequence_number::peek();
   Call call;
-  Origin origin;
   bool is_judged = false;
   bool is_launched = false;
 };
@@ -54,12 +53,13 @@ bool is_faking() {
       .has_value();
 }
 
-// A replay's calls were judged in its capture. The engine's own calls, and the gradients that
-// upstream computes in other ways, are not what the chip would be asked.
-bool is_the_programs_choice(const Location& location) {
-  if (nesting.in_replay) return false;
-  if (!location.is_engine) return true;
-  return nesting.node != nullptr && nesting.node->site.user.file != 0 && !nesting.node->is_ours;
+// Of the autograd node that this thread is running, if its forward call was seen.
+std::optional<Origin> running_origin() {
+  const auto node = torch::autograd::get_current_node();
+  if (!node) return std::nullopt;
+  const Origin origin = LockedModel()->origin(node->thread_id(), node->sequence_nr());
+  const bool is_its = origin.thread == node->thread_id() && origin.node == node->sequence_nr();
+  return is_its ? std::optional(origin) : std::nullopt;
 }
 
 void remember_nodes(uint64_t first, uint64_t end, const Site& site, bool are_ours) {
@@ -114,7 +114,8 @@ void begin(Scope& scope, Values arguments, const Placement& placement) {
   if (!is_kernel && !call.op->support.has_facts && !may_be_unverified) return;
   call.location = here();
   if (is_kernel && runtime::is_in_bad_fork()) return report_use_after_fork(call);
-  scope.is_judged = is_the_programs_choice(call.location);
+  // A replay's calls were judged in its capture.
+  scope.is_judged = !nesting.in_replay && !call.location.is_ours;
   if (scope.is_judged) {
     if (is_narrowing) report({Kind::float64_cast, call.action(call.device)});
     check_facts(call, arguments, !scope.outer.in_operator && !call.location.is_engine);
@@ -160,36 +161,25 @@ void leave(const at::RecordFunction& record, at::ObserverContext* context) {
   }
 }
 
-std::unique_ptr<at::ObserverContext> enter_node(const at::RecordFunction& record) {
-  auto scope = std::make_unique<Scope>();
-  const uint64_t thread = record.forwardThreadId();
-  const auto node = static_cast<uint64_t>(record.seqNr());
-  const Origin origin = LockedModel()->origin(thread, node);
-  if (origin.thread == thread && origin.node == node) scope->origin = origin;
-  nesting.node = &scope->origin;
-  nesting.in_operator = false;
-  return scope;
-}
-
 }  // namespace
 
 void observe_calls(bool observe) {
-  static std::vector<at::CallbackHandle> handles;
-  for (const at::CallbackHandle handle : std::exchange(handles, {})) at::removeCallback(handle);
+  static std::optional<at::CallbackHandle> handle;
+  if (handle) at::removeCallback(*std::exchange(handle, std::nullopt));
   if (!observe) return;
-  handles = {at::addGlobalCallback(at::RecordFunctionCallback(enter, leave)
-                                       .needsInputs(true)
-                                       .needsOutputs(true)
-                                       .scopes({at::RecordScope::FUNCTION})),
-             at::addGlobalCallback(at::RecordFunctionCallback(enter_node, leave)
-                                       .scopes({at::RecordScope::BACKWARD_FUNCTION}))};
+  handle = at::addGlobalCallback(at::RecordFunctionCallback(enter, leave)
+                                     .needsInputs(true)
+                                     .needsOutputs(true)
+                                     .scopes({at::RecordScope::FUNCTION}));
 }
 
 Call* running_kernel() { return nesting.kernel; }
 
 Location here() {
-  const bool has_forward = nesting.node != nullptr && nesting.node->site.user.file != 0;
-  return frontend().locate(has_forward ? &nesting.node->site : nullptr);
+  const std::optional<Origin> origin = running_origin();
+  Location location = frontend().locate(origin ? &origin->site : nullptr);
+  location.is_ours = location.is_engine && (!origin || origin->is_ours);
+  return location;
 }
 
 const Location& locate(Call& call) {

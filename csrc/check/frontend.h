@@ -14,6 +14,7 @@ struct Location {
   Site site;
   const void* frame = nullptr;  // the innermost
   bool is_engine = false;       // whether that is the call of the autograd engine
+  bool is_ours = false;         // the chip would not be asked for this work, or not in this form
 };
 
 // What the facts hold on an operator, whichever the chip.

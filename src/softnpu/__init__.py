@@ -1,6 +1,8 @@
 """softnpu: a drop-in torch_npu that needs no Ascend chip.
 
 Importing this package does not import torch, because torch imports it while starting.
+
+PYTEST_DONT_REWRITE, or pytest warns if it finds its plugin's package imported already.
 """
 
 from typing import TYPE_CHECKING, Any

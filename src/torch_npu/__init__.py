@@ -1,4 +1,7 @@
-"""The public names of Huawei's torch_npu, served by softnpu. This is not Huawei's software."""
+"""The public names of Huawei's torch_npu, served by softnpu. This is not Huawei's software.
+
+PYTEST_DONT_REWRITE, for the reason given in softnpu.
+"""
 
 import importlib
 import os

@@ -16,3 +16,12 @@ def test_a_block_that_is_chosen_twice_counts_twice():
     assert_rounded_once(out, expected[0], torch.float32)
     log_sum = expected[1].exact + expected[2].exact.log()
     assert_rounded_once(largest + total.log(), log_sum, torch.float32)
+
+
+def test_the_training_layout_may_be_in_lower_case():
+    query = torch.randn(2, 5, 32, device="npu")
+    lower, upper = (
+        torch_npu.npu_fusion_attention(query, query, query, 2, layout)[0]
+        for layout in ("sbh", "SBH")
+    )
+    assert torch.equal(lower, upper)

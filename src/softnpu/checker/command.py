@@ -82,7 +82,7 @@ def _write(file: Path, content: str) -> None:
 
 
 def _run(command: list[str], environment: dict[str, str]) -> int:
-    """Returns the status as a shell would. The report is still due if the program is interrupted."""
+    """Returns the status as a shell would. A report is due even after an interrupt."""
     with subprocess.Popen(command, env=environment, close_fds=False) as program:
         handlers = {
             # A terminal sends this one to the program as well.

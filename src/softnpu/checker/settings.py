@@ -95,7 +95,7 @@ def _project_table(starts: Iterable[Path]) -> tuple[Path, Mapping[str, Any]]:
         for key, value in table.items():
             if key not in _TYPES:
                 raise ValueError(f"unknown setting {key!r} in {file}; use {', '.join(_TYPES)}")
-            if not isinstance(value, _TYPES[key]):  # type: ignore[arg-type]
+            if not isinstance(value, _TYPES[key]):
                 raise ValueError(f"the setting {key!r} in {file} cannot be {value!r}")
         return file, table
     return Path(), {}

@@ -120,7 +120,8 @@ class Judge:
                 "dtype",
                 f"{name}: the {self.chip} has no bfloat16",
                 "use float16 unless torch.npu.is_bf16_supported()",
-                "Ascend/pytorch torch_npu/csrc/core/npu/NpuVariables.cpp; hiyouga/LlamaFactory#7522",
+                "Ascend/pytorch torch_npu/csrc/core/npu/NpuVariables.cpp; "
+                "hiyouga/LlamaFactory#7522",
                 topic="bfloat16",
                 is_per_line=False,
             )

@@ -31,10 +31,21 @@ GeneratorState given_state(const Arguments& args) {
   return {number("seed"), number("offset")};
 }
 
+// Upstream takes the letters in either case.
+Layout layout_of(const Arguments& args) {
+  constexpr std::array<std::string_view, 5> kLayouts{"BSH", "SBH", "BSND", "BNSD", "TND"};
+  const std::string_view given = args.text("input_layout");
+  const auto upper = [](unsigned char letter) { return std::toupper(letter); };
+  for (const std::string_view letters : kLayouts) {
+    if (std::ranges::equal(given, letters, {}, upper)) return Layout(letters);
+  }
+  TORCH_CHECK(false, "input_layout must be one of ", c10::Join(", ", kLayouts), ", but got ",
+              given);
+}
+
 // What the forward and backward calls both say.
 struct Call {
-  explicit Call(const Arguments& args) : layout(args.text("input_layout")) {
-    expect_one_of("input_layout", args.text("input_layout"), {"BSH", "SBH", "BSND", "BNSD", "TND"});
+  explicit Call(const Arguments& args) : layout(layout_of(args)) {
     args.accept_hints({"inner_precise", "gen_mask_parallel", "sync", "numels"});
     read_operands(args);
     problem.scale = args.real(args.has("scale") ? "scale" : "scale_value");

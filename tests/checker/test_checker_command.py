@@ -1,0 +1,162 @@
+"""`softnpu check`, with the processes that a program starts."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from programs import marked, write
+
+from softnpu.__main__ import main
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch, capfd):
+    """Runs the command, and returns its status, its output and its JSON."""
+
+    def run(*arguments):
+        status = main(["check", "--json", "report.json", *map(str, arguments)])
+        return status, capfd.readouterr(), json.loads(Path("report.json").read_text())
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+def places(report):
+    return [(it["rule"], it["line"], it["count"]) for it in report["findings"]]
+
+
+def test_a_script_keeps_its_arguments_and_output_and_a_warning_passes(check, tmp_path):
+    source = """
+        import sys
+        print(sys.argv[1:], __name__, torch.npu.get_device_name())
+        torch.ones(1000, device="npu").double()  # here
+        """
+    file = write(tmp_path, source)
+    status, output, report = check("--chip", "A3", file.name, "--json", "x", "--", "-m")
+    assert (status, output.out) == (0, "['--json', 'x', '--', '-m'] __main__ Ascend910_9391\n")
+    assert places(report) == [("float64-cast", *marked(file, "here"), 1)]
+    assert output.err.endswith("Peak memory of npu:0: 8 KiB of 61.27 GiB\n")
+    assert "\x1b" not in output.err
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [("sys.exit(0)", 1), ("os._exit(7)", 7), ("os.kill(os.getpid(), 9)", 137)],
+)
+def test_the_report_is_written_however_a_module_ends(check, tmp_path, ending, expected):
+    source = f"""
+        import os, sys
+        assert sys.argv[1:] == ["--chip", "--", "x"], sys.argv
+        torch.ones([2] * 9, device="npu")  # here
+        {ending}
+        """
+    file = write(tmp_path, source)
+    status, _, report = check("-m", file.stem, "--chip", "--", "x")
+    assert (status, places(report)) == (expected, [("rank", *marked(file, "here"), 1)])
+    assert report["peak_memory_bytes"] == 2048
+
+
+FORK = """
+      import multiprocessing
+      def child():
+          torch.ones(2, device="npu")  # here
+      if __name__ == "__main__":
+    -     torch.npu.get_soc_version()  # there
+    +     torch.npu.{query}()
+    -     process = multiprocessing.get_context("fork").Process(target=child)
+    +     process = multiprocessing.get_context("{method}").Process(target=child)
+          process.start()
+          process.join()
+    """
+
+
+def test_the_device_in_a_forked_child(check, tmp_path):
+    file = write(tmp_path, FORK)
+    status, _, report = check(file)
+    assert (status, places(report)) == (1, [("fork", *marked(file, "here"), 1)])
+    assert [it["line"] for it in report["findings"][0]["related"]] == marked(file, "there")
+
+
+@pytest.mark.parametrize(
+    ("query", "method"), [("device_count", "fork"), ("get_soc_version", "spawn")]
+)
+def test_the_mended_forks(check, tmp_path, query, method):
+    status, _, report = check(write(tmp_path, FORK.format(query=query, method=method), mended=True))
+    assert (status, report["findings"], report["peak_memory_bytes"]) == (0, [], 512)
+
+
+def test_counts_are_summed_over_children(check, tmp_path):
+    source = """
+        import multiprocessing
+        def work():
+            for _ in range(3):
+                torch.ones(2, device="npu").double()  # here
+        child = multiprocessing.get_context("fork").Process(target=work)
+        child.start(), child.join()
+        work()
+        list(torch.utils.data.DataLoader(range(4), num_workers=1, pin_memory=True))
+        """
+    file = write(tmp_path, source)
+    assert places(check(file)[2]) == [("float64-cast", *marked(file, "here"), 6)]
+
+
+def test_torchrun_s_ranks(check, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    source = """
+        import os, torch.distributed as dist
+        torch.npu.set_device(rank := int(os.environ["LOCAL_RANK"]))
+        dist.init_process_group("hccl")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4).npu())
+        model(torch.ones(4, device="npu")).sum().backward()
+        model.module.weight.grad.double()  # here
+        dist.destroy_process_group()
+        """
+    file = write(tmp_path, source)
+    launch = ["torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    status, _, report = check(*launch, file)
+    assert (status, places(report)) == (0, [("float64-cast", *marked(file, "here"), 2)])
+    assert list(report["peak_memory_bytes_by_device"]) == ["npu:0", "npu:1"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("--chip Z9 program.py", "unknown chip 'Z9'"),
+        ("--memory lots program.py", "the memory is 'lots'"),
+        ("--memory 0 program.py", "the memory is '0'"),
+        ("--ignore races program.py", "unknown rule 'races'"),
+        ("--json nowhere/report.json program.py", "cannot write the report"),
+        ("absent.py", "no script named 'absent.py'"),
+        ("-m absent", "no module named 'absent'"),
+        ("-m json.absent", "no module named 'json.absent'"),
+        ("-m", "-m needs a module"),
+        ("", "name a script"),
+    ],
+)
+def test_bad_options_get_one_line(tmp_path, monkeypatch, capfd, arguments, complaint):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path, "print('ran')")
+    assert main(["check", *arguments.split()]) == 2
+    output = capfd.readouterr()
+    assert (output.out, output.err.count("\n")) == ("", 1)
+    assert complaint in output.err
+
+
+def test_the_readme_s_finding_is_real_and_coloured_on_a_terminal():
+    primary, secondary = pty.openpty()
+    command = [sys.executable, "-m", "softnpu", "check", "examples/prefetch.py"]
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": ""}
+    status = subprocess.run(command, cwd=ROOT, env=environment, stderr=secondary).returncode
+    os.close(secondary)
+    with os.fdopen(primary, "rb", buffering=0) as terminal:
+        shown = terminal.read(1 << 16).decode().replace("\r", "")
+    assert status == 1
+    assert "\x1b[1;31merror[stream-race]" in shown
+    assert re.sub(r"\x1b\[[\d;]*m", "", shown).strip() in (ROOT / "README.md").read_text()

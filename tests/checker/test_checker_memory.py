@@ -1,0 +1,104 @@
+"""The tensors' peak, and the memory that the checker itself keeps."""
+
+import gc
+
+import pytest
+import torch
+from programs import assert_only_the_faulty_one_is_found as assert_found
+from support import run_python
+
+import softnpu
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def held():
+    """What other tests have left on the device."""
+    gc.collect()
+    return torch.npu.memory_allocated()
+
+
+def test_the_program_runs_on_past_the_limit(tmp_path, held):
+    source = """
+          first = torch.empty(160 << 20, dtype=torch.uint8, device="npu")  # there
+        + del first
+          second = torch.empty(160 << 20, dtype=torch.uint8, device="npu")  # here
+          torch.ones(1, device="npu")
+        """
+    finding = assert_found(tmp_path, "out-of-memory", source, memory=held + 256 * MIB)
+    assert finding.count == 1
+    assert "a uint8 tensor [167772160] holds 160 MiB" in finding.message
+
+
+def test_a_program_that_is_ready_for_the_error_gets_it(tmp_path, held, capsys):
+    source = """
+          first = torch.zeros(40 << 20, device="npu")  # there
+        + del first
+          try:
+              second = torch.zeros(40 << 20, device="npu")  # here
+          except torch.OutOfMemoryError as error:
+              assert str(error).startswith("NPU out of memory")
+              del first
+              second = torch.zeros(40 << 20, device="npu")
+              print("retried")
+        """
+    assert_found(tmp_path, "out-of-memory", source, memory=held + 256 * MIB)
+    assert capsys.readouterr().out == "retried\n"
+
+
+def test_more_than_the_chip_has_is_refused_and_reported():
+    with softnpu.check(raises=False) as report, pytest.raises(torch.OutOfMemoryError):
+        torch.empty(62 << 30, dtype=torch.uint8, device="npu")
+    assert "but it has 60.96 GiB" in report.errors[0].message
+
+
+def test_a_host_that_is_smaller_than_the_chip_is_no_finding():
+    request = torch.npu.mem_get_info()[1] + MIB
+    with softnpu.check(memory="1TiB") as report, pytest.raises(torch.OutOfMemoryError):
+        torch.empty(request, dtype=torch.uint8, device="npu")
+    assert report.findings == []
+
+
+def test_the_program_is_told_the_chip_and_the_memory():
+    before = torch.npu.get_device_properties()
+    with softnpu.check("310p", "1GiB"):
+        inside = torch.npu.get_device_properties()
+    assert (inside.name, inside.total_memory) == ("Ascend310P3", 1 << 30)
+    assert torch.npu.get_device_properties() == before
+
+
+def test_the_peak_counts_tensors_but_not_what_a_kernel_widens(held):
+    x = torch.ones(1, 8, 256, 256, dtype=torch.float16, device="npu")
+    other = torch.npu.memory_allocated(1)
+    torch.npu.reset_peak_memory_stats()
+    with softnpu.check() as report:
+        torch.nn.functional.avg_pool2d(x, 1)
+        torch.ones(1, device="npu:1")
+    assert torch.npu.max_memory_allocated() > held + 2 * MIB
+    assert report.peak_memory_by_device == {"npu:0": held + 2 * MIB, "npu:1": other + 512}
+
+
+def test_the_checker_s_memory_does_not_grow():
+    run_python(
+        """
+        import os, torch, softnpu
+
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+        def steps(count):
+            for _ in range(count):
+                side, main = torch.npu.Stream(), torch.npu.current_stream()
+                with torch.npu.stream(side):
+                    batch = torch.ones(8).pin_memory().to("npu", non_blocking=True)
+                main.wait_event(side.record_event())
+                torch.fmax(batch * weight, batch).double().sum().backward()
+            return resident()
+
+        weight = torch.ones(8, device="npu", requires_grad=True)
+        with softnpu.check(raises=False):
+            settled = steps(1_000)
+            assert steps(10_000) - settled < 256 << 10
+        """
+    )
