@@ -30,7 +30,6 @@ struct Scope final : at::ObserverContext {
   Nesting outer = nesting;
   uint64_t first_node = at::sequence_number::peek();
   Call call;
-  bool is_judged = false;
   bool is_launched = false;
 };
 
@@ -115,11 +114,10 @@ void begin(Scope& scope, Values arguments, const Placement& placement) {
   call.location = here();
   if (is_kernel && runtime::is_in_bad_fork()) return report_use_after_fork(call);
   // A replay's calls were judged in its capture.
-  scope.is_judged = !nesting.in_replay && !call.location.is_ours;
-  if (scope.is_judged) {
+  if (!nesting.in_replay && !call.location.is_ours) {
     if (is_narrowing) report({Kind::float64_cast, call.action(call.device)});
     check_facts(call, arguments, !scope.outer.in_operator && !call.location.is_engine);
-    if (is_kernel) check_rank(call, arguments);
+    if (is_kernel) check_rank_of_arguments(call, arguments);
   }
   // During a capture the chip runs nothing.
   scope.is_launched = is_kernel && !c10::impl::tls_is_dispatch_key_included(runtime::kCaptureKey);
@@ -153,7 +151,7 @@ void leave(const at::RecordFunction& record, at::ObserverContext* context) {
   nesting = scope.outer;
   Call& call = scope.call;
   const Values results(record.outputs().data(), record.outputs().size());
-  if (scope.is_judged && call.op->role == Role::kernel) check_rank(call, results);
+  check_rank_of_results(call, results);
   if (scope.is_launched) end_kernel(call, results);
   if (!call.new_blocks.empty()) count_new_blocks(call, results);
   if (const uint64_t end = at::sequence_number::peek(); end > scope.first_node && call.device) {
@@ -178,7 +176,7 @@ Call* running_kernel() { return nesting.kernel; }
 Location here() {
   const std::optional<Origin> origin = running_origin();
   Location location = frontend().locate(origin ? &origin->site : nullptr);
-  location.is_ours = location.is_engine && (!origin || origin->is_ours);
+  location.is_ours |= location.is_engine && (!origin || origin->is_ours);
   return location;
 }
 

@@ -139,6 +139,7 @@ void stop() {
   observe_calls(false);
   runtime::watcher = nullptr;
   settle();
+  drop_refusal();
   // What is freed from now on goes unseen, so these would be out of date at the next start.
   const LockedModel model;
   model->ledger = {};

@@ -60,6 +60,8 @@ void report(const Finding& finding) {
   if (is_full) flush_repeats();
 }
 
+void drop_refusal() { refusal = nullptr; }
+
 void report_peak(c10::DeviceIndex device, bool exactly) {
   size_t peak = 0;
   {

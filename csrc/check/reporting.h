@@ -10,6 +10,8 @@ Frontend& frontend();
 void set_frontend(Frontend& frontend);
 
 void report(const Finding& finding);
+// Forgets an error that no call of this thread has thrown; it must not outlive the interpreter.
+void drop_refusal();
 void report_peak(c10::DeviceIndex device, bool exactly);
 
 }  // namespace softnpu::check

@@ -52,6 +52,20 @@ bool is_cast_to_float64(const Operator& op, Values arguments) {
          arguments[3].isNone() && arguments[0].toTensor().scalar_type() != at::kDouble;
 }
 
+// A cast within the device is a kernel like any other. A transfer casts on the host.
+bool only_moves_bytes(const Operator& op, Values arguments) {
+  if (!op.is_copy) return op.name == "aten::_local_scalar_dense";
+  const at::Tensor& self = arguments[0].toTensor();
+  if (op.name == "aten::clone" || !self.is_privateuseone()) return true;
+  if (op.name == "aten::copy_") {
+    const at::Tensor& source = arguments[1].toTensor();
+    return !source.is_privateuseone() || source.dtype() == self.dtype();
+  }
+  return arguments[1].toOptional<at::ScalarType>().value_or(self.scalar_type()) ==
+             self.scalar_type() ||
+         (arguments[3].isDevice() && arguments[3].toDevice().is_cpu());
+}
+
 // A copy treats neighbouring axes as one where the strides allow it.
 int64_t merged_rank(const at::Tensor& tensor) {
   int64_t rank = 0;
@@ -62,6 +76,19 @@ int64_t merged_rank(const at::Tensor& tensor) {
     next_stride = tensor.stride(d) * tensor.size(d);
   }
   return rank;
+}
+
+// Returns whether it is too high.
+bool check_rank(const Call& call, Values values, bool merges_axes) {
+  int64_t rank = 0;
+  for_each_tensor(values, [&](const at::Tensor& tensor) {
+    if (tensor.is_privateuseone() && block_under(tensor) != nullptr && tensor.dim() > rank)
+      rank = std::max(rank, merges_axes ? merged_rank(tensor) : tensor.dim());
+  });
+  const LockedModel model;
+  if (rank <= model->settings.max_rank.value_or(rank)) return false;
+  model->found.push_back({Kind::rank, call.action(call.device), {}, rank});
+  return true;
 }
 
 }  // namespace
@@ -102,18 +129,14 @@ void check_facts(const Call& call, Values arguments, bool is_outermost) {
     report({Kind::fact, call.action(call.device), {}, verdict});
 }
 
-void check_rank(Call& call, Values values) {
-  if (call.is_past_rank || call.op->support.falls_back) return;
-  int64_t rank = 0;
-  for_each_tensor(values, [&](const at::Tensor& tensor) {
-    if (!tensor.is_privateuseone() || block_under(tensor) == nullptr || tensor.dim() <= rank)
-      return;
-    rank = std::max(rank, call.op->is_copy ? merged_rank(tensor) : tensor.dim());
-  });
-  const LockedModel model;
-  if (rank <= model->settings.max_rank.value_or(rank)) return;
-  call.is_past_rank = true;
-  model->found.push_back({Kind::rank, call.action(call.device), {}, rank});
+void check_rank_of_arguments(Call& call, Values arguments) {
+  const bool merges_axes = only_moves_bytes(*call.op, arguments);
+  call.is_rank_settled =
+      call.op->support.falls_back || check_rank(call, arguments, merges_axes) || merges_axes;
+}
+
+void check_rank_of_results(const Call& call, Values results) {
+  if (!call.is_rank_settled) check_rank(call, results, /*merges_axes=*/false);
 }
 
 }  // namespace softnpu::check

@@ -10,7 +10,7 @@ bool follow_float64(Call& call, Values arguments, const Placement& placement);
 
 void check_facts(const Call& call, Values arguments, bool is_outermost);
 
-// For a kernel's arguments, and again for its results.
-void check_rank(Call& call, Values values);
+void check_rank_of_arguments(Call& call, Values arguments);
+void check_rank_of_results(const Call& call, Values results);
 
 }  // namespace softnpu::check

@@ -12,8 +12,9 @@ namespace py = pybind11;
 using check::Place;
 using check::Site;
 
-// As softnpu.checker.stack.Owner.
-enum class Owner : uint8_t { framework, library, user };
+// As in softnpu/checker/program.py.
+enum class Owner : uint8_t { framework, library, user, housekeeping };
+constexpr int64_t kOwners = 4;
 
 // In the order of check::Kind.
 constexpr std::array kKinds{"fact",  "rank",     "float64_cast",   "race", "unrecorded",
@@ -149,12 +150,12 @@ class PythonFrontend final : public check::Frontend {
     PyObject* known = PyDict_GetItem(codes_.ptr(), name.ptr());
     if (known == nullptr) {
       const int64_t owner = ask("owner_of", name).cast<int64_t>();
-      codes_[name] = (py::len(names_) * 3) + owner;
+      codes_[name] = (py::len(names_) * kOwners) + owner;
       names_.append(name);
       return file_of(name);
     }
     const int64_t code = PyLong_AsLong(known);
-    return {code / 3, static_cast<Owner>(code % 3)};
+    return {code / kOwners, static_cast<Owner>(code % kOwners)};
   }
 
   check::Location walk(const Site* forward) {
@@ -170,6 +171,7 @@ class PythonFrontend final : public check::Frontend {
         site.user = place();
         return location;
       }
+      location.is_ours |= owner == Owner::housekeeping && frame == location.frame;
       if (owner == Owner::library && site.library.file == 0) site.library = place();
       if (owner == Owner::framework &&
           PyUnicode_CompareWithASCIIString(code->co_name, "run_backward") == 0) {

@@ -73,6 +73,9 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   void emptyCache(c10::MempoolId_t /*pool*/) override {
     if (!is_initialized()) return;
     for (BlockCache& cache : caches()) cache.release_cached();
+    // The chip's allocator waits for each device before it releases anything.
+    for (c10::DeviceIndex device = 0; device < device_count(); ++device)
+      notify(&Watcher::device_finished, device);
   }
   MemoryStats getDeviceStats(c10::DeviceIndex device) override { return cache_of(device).stats(); }
   void resetAccumulatedStats(c10::DeviceIndex device) override { cache_of(device).reset_totals(); }

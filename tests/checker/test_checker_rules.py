@@ -80,6 +80,14 @@ REFUSED = {
         + x.permute(5, 6, 7, 8, 9, 0, 1, 2, 3, 4).contiguous()
         """,
     ),
+    "a cast, but not a transfer or a read": (
+        "rank",
+        """
+          x = torch.ones([1] * 9).to("npu", torch.half)
+        - x.float()  # here
+        + x.to("cpu", torch.float), x.item(), x.clone()
+        """,
+    ),
     "arithmetic, with its gradient": (
         "rank",
         """
@@ -227,6 +235,17 @@ def test_how_softnpu_computes_a_kernel_is_not_judged():
         ]
         sum(output.sum() for output in outputs).backward()
     assert report.findings == []
+
+
+def test_printing_and_loss_scaling_are_not_judged():
+    layer = torch.nn.Linear(2, 2).npu()
+    optimizer, scaler = torch.optim.SGD(layer.parameters()), torch.amp.GradScaler("npu")
+    with softnpu.check(raises=False) as report:
+        scaler.scale(layer.weight.sum()).backward()
+        scaler.step(optimizer)
+        assert "npu:0" in str(layer.weight)
+        layer.double()
+    assert [(it.rule, it.count) for it in report.findings] == [("float64-cast", 3)]
 
 
 def test_fake_tensors_are_not_judged():

@@ -51,6 +51,8 @@ DOWNLOAD = """
         "side.synchronize()",
         "torch.npu.synchronize()",
         "torch.accelerator.synchronize()",
+        "torch.npu.empty_cache()",
+        "with torch.npu.graph(torch.npu.NPUGraph()): pass",
         "while not uploaded.query(): pass",
         "third = torch.npu.Stream(); third.wait_stream(side); main.wait_stream(third)",
         "with side: torch.ones(1, device='npu').item()",

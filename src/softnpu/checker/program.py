@@ -15,6 +15,13 @@ from softnpu.checker.findings import Line
 
 _FRAMEWORK_PACKAGES = {"torch", "torch_npu", "softnpu"}
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+# Their casts to float64 do no harm, and no user could mend them.
+_HOUSEKEEPING = (
+    "torch/_tensor_str.py",
+    "torch/amp/grad_scaler.py",
+    "fsdp/sharded_grad_scaler.py",
+    "torch/testing/_comparison.py",
+)
 _IGNORE = re.compile(r"#\s*softnpu:\s*ignore(?:\[([^]]*)\]|(?![\w[]))")
 _MEMORY_ERRORS = re.compile(r"\b(OutOfMemoryError|RuntimeError|Exception)\b")
 
@@ -23,6 +30,7 @@ class Owner(enum.IntEnum):
     FRAMEWORK = 0  # Python, PyTorch and softnpu
     LIBRARY = 1
     USER = 2
+    HOUSEKEEPING = 3  # of the framework; its calls are not judged
 
 
 @functools.cache
@@ -42,6 +50,8 @@ def owner_of(filename: str) -> Owner:
             ("<string>", "<stdin>", "<ipython-", "<python-input", "<doctest")
         )
         return Owner.USER if typed else Owner.FRAMEWORK
+    if filename.endswith(_HOUSEKEEPING):
+        return Owner.HOUSEKEEPING
     path = Path(filename).resolve()
     for index, part in reversed(list(enumerate(path.parts[:-1]))):
         if part in _PACKAGE_FOLDERS:

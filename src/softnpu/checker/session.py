@@ -18,9 +18,8 @@ from softnpu.checker.settings import Machine, default_machine
 VARIABLE = "SOFTNPU_CHECK"
 
 _running: list["Session"] = []  # only the last gets findings
-# Numbered for the whole process, since another thread may report one as a session ends.
-_verdicts: list[support.Verdict] = []
-_verdict_numbers: dict[support.Verdict, int] = {}
+# By their hashes, and for the whole process, since a thread may report one as a session ends.
+_verdicts: dict[int, support.Verdict] = {}
 
 
 def variable_for(machine: Machine, path: str) -> str:
@@ -83,11 +82,8 @@ class Session:
         self, name: str, overload: str, arguments: Mapping[str, Any], *flags: bool
     ) -> list[int]:
         verdicts = self._judge.verdicts(name, overload, arguments, *flags)
-        for verdict in verdicts:
-            if verdict not in _verdict_numbers:
-                _verdicts.append(verdict)
-                _verdict_numbers[verdict] = _verdicts.index(verdict, len(_verdict_numbers))
-        return [_verdict_numbers[verdict] for verdict in verdicts]
+        _verdicts.update({hash(verdict): verdict for verdict in verdicts})
+        return [hash(verdict) for verdict in verdicts]
 
     def report(
         self, kind: str, count: int, action: Any, earlier: list[Any], detail: Any

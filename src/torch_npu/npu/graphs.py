@@ -192,6 +192,8 @@ class graph:
         npu_graph.auto_dispatch_capture = auto_dispatch_capture
 
     def __enter__(self) -> None:
+        if not _C.is_capturing():  # which capture_begin() refuses in better words
+            _C.synchronize(_C.current_device())
         self._selection.__enter__()
         try:
             self.npu_graph.capture_begin(self.pool, self.capture_error_mode)
