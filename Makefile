@@ -27,9 +27,10 @@ test: build
 conformance: build
 	SOFTNPU_TEST_ALL=1 OMP_NUM_THREADS=1 python -m pytest tests/conformance --numprocesses=auto
 
-# Real libraries on the device. make clients ARGS="-k timm"
+# Real libraries on the device, under the checker, which must find no error.
+# make clients ARGS="-k timm"
 clients: build .venv/.clients-tools .venv/.clients-apart
-	python -m pytest tests/clients $(ARGS)
+	python -m pytest tests/clients --npu-check $(ARGS)
 
 # Swaps an instrumented build into .venv for one run of the tests. Python is not instrumented, so
 # the sanitizer's runtime is preloaded, and Python's own leaks are not reported.

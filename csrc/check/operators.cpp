@@ -36,9 +36,10 @@ Role role_of(const Operator& op, std::string_view name) {
   if (!op.is_aten) return op.support.falls_back ? Role::kernel : Role::composite;
   if (op.is_view) return decomposes ? Role::composite : Role::bookkeeping;
   if (op.handle.hasTag(at::Tag::inplace_view) ||
-      starts_with_any(name, {"empty", "new_empty", "is_pinned", "is_set_to", "is_coalesced",
-                             "record_stream", "_has_", "_unsafe_view", "_lazy_clone",
-                             "_efficientzerotensor", "_fused_sdp_choice", "_nnz", "_nested_get_"}))
+      starts_with_any(
+          name, {"empty", "_empty", "new_empty", "is_pinned", "is_set_to", "is_coalesced",
+                 "record_stream", "_has_", "_unsafe_view", "_lazy_clone", "_efficientzerotensor",
+                 "_fused_sdp_choice", "_nnz", "_nested_get_"}))
     return Role::bookkeeping;
   // Our recurrent layers call no operator that would show their work.
   if (op.support.has_kernel || starts_with_any(name, {"rnn_", "gru", "lstm"})) return Role::kernel;

@@ -8,6 +8,8 @@ import pytest
 from programs import write
 from support import run_python
 
+import softnpu
+
 TESTS = """
     import pytest
 
@@ -98,6 +100,13 @@ def test_a_disabled_fallback_raises_before_anything_is_written():
         """,
         TORCH_NPU_FALLBACK_CPU_DISABLE="1",
     )
+
+
+def test_a_child_may_choose_another_chip():
+    program = "import torch; torch.ones(2, dtype=torch.bfloat16, device='npu')"
+    with softnpu.check("A3", raises=False) as report:
+        run_python(program, SOFTNPU_CHIP="Ascend310P3")
+    assert [it.summary for it in report.errors] == ["aten::ones: the Ascend310P3 has no bfloat16"]
 
 
 def test_a_malformed_switch_is_named():

@@ -69,7 +69,7 @@ def test_convolution(layout):
     model = nn.Sequential(
         nn.Conv2d(4, 8, 3, bias=False), nn.BatchNorm2d(8), nn.MaxPool2d(2), nn.Conv2d(8, 8, 3)
     )
-    x = on_npu(2, 4, 12, 12).contiguous(memory_format=layout).requires_grad_()
+    x = torch.randn(2, 4, 12, 12).contiguous(memory_format=layout).npu().requires_grad_()
     assert_as_eager(call, model.npu(), x, error=1e-4)
 
 
@@ -194,9 +194,11 @@ def test_cache_writers():
         return before, keys.sum(), table * 2
 
     slots = torch.tensor([5, 0, 9], dtype=torch.int32).npu()
-    caches = on_npu(3, 4, 2, 16), on_npu(3, 4, 2, 16)
+    key, *caches, table = (
+        on_npu(*shape, dtype=torch.half) for shape in [(3, 2, 16), *[(3, 4, 2, 16)] * 2, (10, 16)]
+    )
     with torch.inference_mode():
-        assert_as_eager(write, on_npu(3, 2, 16), *caches, slots, on_npu(10, 16), slots[:, None] + 0)
+        assert_as_eager(write, key, *caches, slots, table, slots[:, None] + 0)
 
 
 def test_cpp_wrapper_is_refused():

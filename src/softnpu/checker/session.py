@@ -23,7 +23,19 @@ _verdicts: dict[int, support.Verdict] = {}
 
 
 def variable_for(machine: Machine, path: str) -> str:
-    return json.dumps({"machine": dataclasses.asdict(machine), "journal": path})
+    return json.dumps({"machine": dataclasses.asdict(machine), "journal": path, "set": _chosen()})
+
+
+def _chosen() -> list[str | None]:
+    return [os.environ.get(name) for name in ("SOFTNPU_CHIP", "SOFTNPU_MEMORY")]
+
+
+def _inherited(given: Mapping[str, Any]) -> Machine:
+    """The parent's machine, unless this process was started with variables of its own."""
+    machine = Machine(**given["machine"])
+    if _chosen() == given["set"]:
+        return machine
+    return default_machine(machine.chip if _chosen()[0] == given["set"][0] else None)
 
 
 def running_machine() -> Machine | None:
@@ -146,11 +158,11 @@ def start_from_environment() -> None:
     if text := os.environ.get(VARIABLE):
         try:
             given = json.loads(text)
-            session = Session(Machine(**given["machine"]), given["journal"])
+            path = given["journal"]
         except (LookupError, TypeError, ValueError):
             raise ValueError(
                 f"{VARIABLE} is for softnpu's own use. Unset it, and run `softnpu check`."
             ) from None
-        session.start()
+        Session(_inherited(given), path).start()
     elif switches.any_is_on():
         Session(default_machine(), None).start()
