@@ -8,8 +8,9 @@ namespace softnpu::check {
 
 Placement placement_of(Values arguments) {
   using Key = c10::DispatchKey;
-  constexpr c10::DispatchKeySet kWrappers({Key::Python, Key::Functionalize, Key::FuncTorchBatched,
-                                           Key::FuncTorchGradWrapper, Key::Batched});
+  // Not the wrapper of torch.func.grad, whose further calls no observer sees.
+  constexpr c10::DispatchKeySet kWrappers(
+      {Key::Python, Key::Functionalize, Key::FuncTorchBatched, Key::Batched});
   Placement placement;
   for_each_tensor(arguments, [&](const at::Tensor& tensor) {
     placement.is_wrapped |= tensor.key_set().has_any(kWrappers);

@@ -30,6 +30,7 @@ struct Call {
   const Operator* op = nullptr;  // null for work that only announces itself, as a backward node's
   std::optional<c10::DeviceIndex> device;
   Location location;
+  bool is_launched = false;        // the chip would run a kernel for it now
   bool is_narrowed = false;        // its float64 results would be float32 on the chip
   bool is_blocking = false;        // the host waits for the stream before the call returns
   bool is_rank_settled = true;     // whatever that of its results

@@ -30,10 +30,9 @@ struct Scope final : at::ObserverContext {
   Nesting outer = nesting;
   uint64_t first_node = at::sequence_number::peek();
   Call call;
-  bool is_launched = false;
 };
 
-// A hook on saved tensors is the one way for the program's own code to run inside a kernel.
+// A hook on saved tensors runs inside the call that saves them, but its work is the program's own.
 bool is_inside_kernel() {
   if (nesting.kernel == nullptr) return false;
   return nesting.kernel->location.frame == nullptr ||
@@ -120,8 +119,8 @@ void begin(Scope& scope, Values arguments, const Placement& placement) {
     if (is_kernel) check_rank_of_arguments(call, arguments);
   }
   // During a capture the chip runs nothing.
-  scope.is_launched = is_kernel && !c10::impl::tls_is_dispatch_key_included(runtime::kCaptureKey);
-  if (scope.is_launched) begin_kernel(call, arguments);
+  call.is_launched = is_kernel && !c10::impl::tls_is_dispatch_key_included(runtime::kCaptureKey);
+  if (call.is_launched) begin_kernel(call, arguments);
 }
 
 std::unique_ptr<at::ObserverContext> enter(const at::RecordFunction& record) {
@@ -152,7 +151,7 @@ void leave(const at::RecordFunction& record, at::ObserverContext* context) {
   Call& call = scope.call;
   const Values results(record.outputs().data(), record.outputs().size());
   check_rank_of_results(call, results);
-  if (scope.is_launched) end_kernel(call, results);
+  if (call.is_launched) end_kernel(call, results);
   if (!call.new_blocks.empty()) count_new_blocks(call, results);
   if (const uint64_t end = at::sequence_number::peek(); end > scope.first_node && call.device) {
     remember_nodes(scope.first_node, end, locate(call).site, call.op->has_own_gradient);

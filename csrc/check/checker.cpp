@@ -112,12 +112,12 @@ class RuntimeWatcher final : public runtime::Watcher {
  private:
   static void add_block(Call& call, const void* data, c10::DeviceIndex device, size_t bytes) {
     locate(call);
-    const Action action = call.action(device);
+    const Action action = call.action(device, /*writes=*/call.is_launched);
     call.new_blocks.push_back(data);
     const LockedModel model;
     model->ledger.add(data, device, bytes, action);
     // A graph's memory is a pool of its own.
-    if (!is_capturing()) model->races.allocated(data, bytes, action.stream.value());
+    if (!is_capturing()) model->races.allocated(data, bytes, action);
   }
 };
 
@@ -151,6 +151,8 @@ void settle() {
   const LockedModel model;
   model->timeline.finish_all();
   model->transfers.drop_finished();
+  for (c10::DeviceIndex device = 0; device < runtime::kMaxDevices; ++device)
+    model->ledger.account(device).lowest = 0;
 }
 
 }  // namespace softnpu::check

@@ -23,7 +23,8 @@ void allow_refusals();
 // Reports the counts and peaks that were held back.
 void flush();
 
-// Takes all work so far as finished, so that what follows is not blamed for it.
+// Takes all work so far as finished and all faults as told, so that what follows answers for
+// itself.
 void settle();
 
 }  // namespace softnpu::check

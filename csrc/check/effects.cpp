@@ -118,21 +118,16 @@ void begin_kernel(Call& call, Values arguments) {
 }
 
 void end_kernel(const Call& call, Values results) {
-  const bool crosses = call.source && !results.empty();
-  if (crosses) meet(LockedModel()->timeline, call.source->device, results[0].toTensor().device());
   {
     const LockedModel model;
     for_each_tensor(results, [&](const at::Tensor& tensor) {
-      if (tensor.is_privateuseone() &&
-          std::ranges::count(call.new_blocks, block_under(tensor)) > 0) {
-        model->note(use_on_device(model->races, tensor,
-                                  call.action(tensor.device().index(), /*writes=*/true),
-                                  /*is_partial=*/false));
-      }
+      const void* block = tensor.is_privateuseone() ? block_under(tensor) : nullptr;
+      if (std::ranges::count(call.new_blocks, block) > 0) model->note(model->races.returned(block));
     });
     if (call.is_blocking) model->finish(runtime::current_stream(call.device.value()));
   }
-  if (crosses) end_copy(call, *call.source, Endpoint(results[0].toTensor()));
+  if (call.source && !results.empty())
+    end_copy(call, *call.source, Endpoint(results[0].toTensor()));
 }
 
 }  // namespace softnpu::check

@@ -62,7 +62,7 @@ struct Finding {
   Kind kind;
   Action action;
   std::vector<Action> earlier;
-  int64_t number = 0;  // the front end's verdict on a fact, or the rank
+  int64_t number = 0;  // the front end's verdict on a fact, the rank, or the bytes needed
   std::optional<Shortage> shortage;
 };
 

@@ -40,8 +40,10 @@ std::optional<c10::DeviceIndex> Ledger::count(const void* block) {
 
 void Ledger::remove(const void* block) {
   const auto entry = entries_.extract(block);
-  if (entry && entry.mapped().counts)
-    account(entry.mapped().device).live -= entry.mapped().tensor.bytes;
+  if (!entry || !entry.mapped().counts) return;
+  Account& changed = account(entry.mapped().device);
+  changed.live -= entry.mapped().tensor.bytes;
+  changed.lowest = std::min(changed.lowest, changed.live);
 }
 
 bool Ledger::is_narrowed(const void* block) const {

@@ -20,7 +20,8 @@ class Ledger {
     size_t live = 0;
     size_t peak = 0;
     size_t reported_peak = 0;
-    bool is_short = false;  // since the last time that the tensors fitted
+    size_t shown = 0;   // by the last finding
+    size_t lowest = 0;  // since it was last compared with the limit
   };
 
   void add(const void* block, c10::DeviceIndex device, size_t bytes, const Action& made_by);

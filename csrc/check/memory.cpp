@@ -31,11 +31,15 @@ void check_fit(const Call& call, c10::DeviceIndex device) {
   report_peak(device, /*exactly=*/false);
   const LockedModel model;
   Ledger::Account& account = model->ledger.account(device);
-  const bool was_short = std::exchange(account.is_short, account.live > limit);
-  if (!account.is_short || was_short) return;
+  const bool was_short = std::exchange(account.lowest, account.live) > limit;
+  // Again as it gets worse, so that the report can name what is live near the peak.
+  if (account.live <= limit || (was_short && account.live <= account.shown + (account.shown / 8)))
+    return;
+  account.shown = account.live;
   model->found.push_back(
       {.kind = Kind::shortage,
        .action = call.action(device),
+       .number = static_cast<int64_t>(account.live),
        .shortage = Shortage{device, account.live, limit, model->ledger.largest(device)}});
 }
 

@@ -46,12 +46,12 @@ Role role_of(const Operator& op, std::string_view name) {
   return !is_composite || (!decomposes && has(Key::PrivateUse1)) ? Role::kernel : Role::composite;
 }
 
-// Whether indices or a table choose which part of this argument is used.
+// Whether indices, a table or later NumPy code choose which part of this argument is used.
 bool is_partial(const Operator& op, std::string_view name, size_t position) {
   if (op.is_aten) {
-    return position == 0 &&
-           starts_with_any(name, {"index", "_index", "_unsafe_index", "gather", "scatter", "take",
-                                  "put", "masked_", "embedding", "_embedding", "fill_diagonal"});
+    return position == 0 && starts_with_any(name, {"index", "_index", "_unsafe_index", "gather",
+                                                   "scatter", "take", "put", "masked_", "embedding",
+                                                   "_embedding", "fill_diagonal", "resolve_conj"});
   }
   return op.handle.schema().argumentIndexWithName("block_table").has_value() ||
          std::ranges::any_of(Names{"cache", "paged", "scatter", "gather"},

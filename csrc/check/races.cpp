@@ -32,8 +32,21 @@ bool stands_for(const Access& later, const Access& earlier) {
 
 }  // namespace
 
-void Races::allocated(const void* block, size_t bytes, c10::Stream stream) {
-  histories_.insert_or_assign(block, History{timeline_.lane_of(stream), bytes, timeline_.now()});
+void Races::allocated(const void* block, size_t bytes, const Action& action) {
+  const Lane lane = timeline_.lane_of(action.stream.value());
+  History& history = histories_[block] = {lane, bytes, timeline_.now()};
+  if (!action.writes) return;
+  history.accesses.push_back({.action = action,
+                              .region = Region(block, static_cast<int64_t>(bytes)),
+                              .moment = timeline_.launch(lane)});
+}
+
+std::optional<Finding> Races::returned(const void* block) {
+  const auto found = histories_.find(block);
+  if (found == histories_.end()) return std::nullopt;
+  History& history = found->second;
+  if (!std::exchange(history.is_unused, false) || history.accesses.empty()) return std::nullopt;
+  return find_reuse(history, history.accesses.front());
 }
 
 void Races::keep_for(const void* block, c10::Stream stream) {
@@ -85,7 +98,7 @@ std::optional<Finding> Races::access(const void* block, Access access) {
   access.moment = timeline_.launch(lane);
 
   std::optional<Finding> found;
-  if (std::exchange(history.is_unused, false) && access.action.writes && !orphans_.empty())
+  if (std::exchange(history.is_unused, false) && access.action.writes)
     found = find_reuse(history, access);
   std::erase_if(history.accesses, [&](const Access& earlier) {
     if (timeline_.precedes(earlier.moment, lane))

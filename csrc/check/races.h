@@ -30,8 +30,12 @@ class Races {
 
   explicit Races(Timeline& timeline) : timeline_(timeline) {}
 
-  // The chip's allocator gives the block's memory out again on `stream`, without any wait.
-  void allocated(const void* block, size_t bytes, c10::Stream stream);
+  // The chip's allocator gives the block's memory out again on that action's stream, without any
+  // wait. If the action writes, it fills the block: now, since a hook may use a kernel's result
+  // before its call returns.
+  void allocated(const void* block, size_t bytes, const Action& action);
+  // The block that a kernel has filled is one of its results, and no scratch of ours.
+  std::optional<Finding> returned(const void* block);
   void keep_for(const void* block, c10::Stream stream);
   // The caller says who freed the orphan, and hands it back.
   std::optional<Orphan> freed(const void* block);

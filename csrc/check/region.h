@@ -14,6 +14,8 @@ struct Region {
 
   // Of a dense tensor with at least one element.
   explicit Region(const c10::TensorImpl& tensor);
+  Region(const void* data, int64_t bytes)
+      : begin(static_cast<const char*>(data)), extent(bytes), run(bytes) {}
 
   // Exact, also for interleaved views; false in the rare case that takes too long to decide.
   bool overlaps(const Region& other) const;

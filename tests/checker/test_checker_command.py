@@ -92,6 +92,11 @@ def test_the_mended_forks(check, tmp_path, query, method):
     assert (status, report["findings"], report["peak_memory_bytes"]) == (0, [], 512)
 
 
+def test_a_command_on_the_path(check):
+    status, output, report = check("echo", "ran")
+    assert (status, output.out, report["peak_memory_bytes"]) == (0, "ran\n", 0)
+
+
 def test_counts_are_summed_over_children(check, tmp_path):
     source = """
         import multiprocessing
@@ -119,8 +124,11 @@ def test_torchrun_s_ranks(check, tmp_path, monkeypatch):
         dist.destroy_process_group()
         """
     file = write(tmp_path, source)
-    launch = ["torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    status, _, report = check(*launch, file)
+    launch = tmp_path / "launch.sh"
+    torchrun = f'"{sys.executable}" -m torch.distributed.run --standalone --local-addr=127.0.0.1'
+    launch.write_text(f'#!/bin/sh\nexec {torchrun} --nproc-per-node=2 "$@"\n')
+    launch.chmod(0o755)
+    status, _, report = check(launch.name, file)
     assert (status, places(report)) == (0, [("float64-cast", *marked(file, "here"), 2)])
     assert list(report["peak_memory_bytes_by_device"]) == ["npu:0", "npu:1"]
 

@@ -4,6 +4,7 @@ import gc
 
 import pytest
 import torch
+from programs import assert_one_finding, check_file, write
 from programs import assert_only_the_faulty_one_is_found as assert_found
 from support import run_python
 
@@ -31,6 +32,25 @@ def test_the_program_runs_on_past_the_limit(tmp_path, held):
     assert "a uint8 tensor [167772160] holds 160 MiB" in finding.message
 
 
+def test_the_line_is_the_first_past_the_limit_and_the_tensors_are_those_at_the_peak(tmp_path, held):
+    source = f"""
+        try:
+            small = torch.empty({MIB}, device="npu")  # here
+            large = torch.empty({held + 8 * MIB}, device="npu")  # there
+        except Exception:
+            raise
+        """
+    file = write(tmp_path, source)
+    assert_one_finding(check_file(file, memory=held + MIB), file, "out-of-memory")
+
+
+def test_each_time_that_the_limit_is_crossed_counts(held):
+    with softnpu.check(memory=held + MIB, raises=False) as report:
+        for _ in range(3):
+            torch.empty(MIB, device="npu")
+    assert [finding.count for finding in report.findings] == [3]
+
+
 def test_a_program_that_is_ready_for_the_error_gets_it(tmp_path, held, capsys):
     source = """
           first = torch.zeros(40 << 20, device="npu")  # there
@@ -50,7 +70,7 @@ def test_a_program_that_is_ready_for_the_error_gets_it(tmp_path, held, capsys):
 def test_more_than_the_chip_has_is_refused_and_reported():
     with softnpu.check(raises=False) as report, pytest.raises(torch.OutOfMemoryError):
         torch.empty(62 << 30, dtype=torch.uint8, device="npu")
-    assert "but it has 60.96 GiB" in report.errors[0].message
+    assert "outgrow the 60.96 GiB of npu:0" in report.errors[0].message
 
 
 def test_a_host_that_is_smaller_than_the_chip_is_no_finding():

@@ -27,6 +27,10 @@ PLACES = {
                 return inner(x)
         Net()(torch.ones(2, device="npu"))
         """,
+    "not code that was generated": """
+        fmax = eval("lambda x: torch.fmax(x, x)")
+        fmax(torch.ones(2, device="npu"))  # here
+        """,
     "the forward line, inside backward": """
         x = torch.rand(3, 2, device="npu", requires_grad=True)
         bags = F.embedding_bag(torch.tensor([[0, 2]]).npu(), x)  # here
@@ -113,7 +117,9 @@ def test_the_json_keeps_the_fields_of_format_1(tmp_path):
         ("x.double()  # noqa  # softnpu: ignore[rank, float64-cast] on purpose", True),
         ("x.double()  # softnpu: ignore", True),
         ("y = (\n    x.double()\n)  # softnpu: ignore[float64-cast]", True),
+        ("x.double()  # softnpu: ignore[float64-cast:_to_copy]", True),
         ("x.double()  # softnpu: ignore[rank]", False),
+        ("x.double()  # softnpu: ignore [rank]", False),
         ("x.double()  # softnpu: ignore[float64-cast", False),
         ("x.double(), '# softnpu: ignore[float64-cast]'", False),
         ("x.abs()  # softnpu: ignore[float64-cast]\nx.double()", False),
@@ -124,6 +130,11 @@ def test_comments(tmp_path, statement, is_silenced):
     assert (len(report.findings), report.to_json()["silenced"]) == (
         (0, 1) if is_silenced else (1, 0)
     )
+
+
+def test_a_misspelt_comment_is_pointed_out(tmp_path):
+    source = 'torch.ones(4, device="npu").double()  # softnpu: ignore[float64_cast]'
+    assert "names 'float64_cast', which is no rule" in str(check_source(tmp_path, source))
 
 
 def test_a_comment_silences_only_its_own_line(tmp_path):

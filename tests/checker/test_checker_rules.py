@@ -265,7 +265,8 @@ def test_a_call_under_a_mode_or_a_transform_is_judged_once():
         with FlopCounterMode(display=False):
             torch.fmax(x, x)
         torch.vmap(torch.fmax)(x, x)
-    assert [(it.rule, it.count) for it in report.findings] == [("host-fallback", 2)]
+        torch.func.grad(lambda x: torch.fmax(x, x).sum())(x)
+    assert [(it.rule, it.count) for it in report.findings] == [("host-fallback", 3)]
 
 
 def test_another_library_s_operator_falls_back_only_without_a_device_kernel():

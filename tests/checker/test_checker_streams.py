@@ -194,6 +194,23 @@ CLEAN = {
             batch.record_stream(main)
             batch.sum()
         """,
+    "a hook that offloads a saved result": """
+        side = torch.npu.Stream()
+        def offload(tensor):
+            side.wait_stream(torch.npu.current_stream())
+            tensor.record_stream(side)
+            with torch.npu.stream(side):
+                return tensor.to("cpu", non_blocking=True)
+        with torch.autograd.graph.saved_tensors_hooks(offload, lambda tensor: tensor):
+            torch.ones(8, device="npu", requires_grad=True).exp().softmax(0)
+        """,
+    "double buffering through NumPy": """
+        halves, x = torch.zeros(2, 8).pin_memory(), torch.ones(8, device="npu")
+        halves[0].copy_(x, non_blocking=True)
+        torch.npu.synchronize()
+        halves[1].copy_(x, non_blocking=True)
+        halves.numpy()[0].sum()
+        """,
     "a download to pageable memory, which blocks": """
         torch.empty(8).copy_(torch.ones(8, device="npu"), non_blocking=True).tolist()
         """,

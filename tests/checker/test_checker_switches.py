@@ -27,7 +27,11 @@ TESTS = """
     def test_faulty_fixture(too_many_axes):
         pass
 
-    @pytest.mark.xfail
+    def test_skips_too_late():
+        torch.ones([2] * 9, device="npu")
+        pytest.skip()
+
+    @pytest.mark.xfail(strict=True)
     def test_known():
         torch.ones([2] * 9, device="npu")
 
@@ -45,14 +49,15 @@ def run_pytest(folder, *options):
 @pytest.mark.parametrize("workers", [0, 1])
 def test_pytest_fails_the_tests_that_cause_errors(tmp_path, workers):
     result = run_pytest(tmp_path, "--npu-check", f"--numprocesses={workers}")
-    assert re.search("3 failed, 2 passed, 1 xfailed,.* 1 error", result.stdout), result.stdout
-    assert "FAILED test_model.py::test_faulty[2] - test_model.py:15: error[rank]" in result.stdout
+    assert re.search("4 failed, 2 passed, 1 xfailed,.* 1 error", result.stdout), result.stdout
+    assert "FAILED test_model.py::test_faulty[2]" in result.stdout
+    assert "test_model.py:15: error[rank]" in result.stdout
     assert "warning[float64-cast]" in result.stdout
     assert "Peak memory of npu:0" in result.stdout
 
 
 def test_pytest_checks_nothing_unless_asked(tmp_path):
-    assert run_pytest(tmp_path).returncode == 0
+    assert "6 passed, 1 skipped" in run_pytest(tmp_path).stdout
     assert "need --npu-check" in run_pytest(tmp_path, "--npu-chip=A3").stderr
 
 
@@ -110,5 +115,5 @@ def test_a_child_may_choose_another_chip():
 
 
 def test_a_malformed_switch_is_named():
-    result = run_python("import torch_npu", check=False, TORCH_NPU_SANITIZER="yes")
-    assert "TORCH_NPU_SANITIZER must be 0 or 1, but is 'yes'" in result.stderr
+    result = run_python("import torch_npu", check=False, TORCH_NPU_FALLBACK_CPU_DISABLE="yes")
+    assert "TORCH_NPU_FALLBACK_CPU_DISABLE must be 0 or 1, but is 'yes'" in result.stderr

@@ -44,6 +44,14 @@ def _has_module(name: str) -> bool:
     return spec is not None
 
 
+def _runs_by_itself(name: str) -> bool:
+    if name.endswith(".py") or not (os.path.isfile(name) and os.access(name, os.X_OK)):
+        return False
+    with open(name, "rb") as file:
+        first_line = file.readline(256)
+    return first_line.startswith((b"#!", b"\x7fELF")) and b"python" not in first_line
+
+
 def _command_line(options: argparse.Namespace) -> list[str]:
     if options.module is not None:
         # argparse ends a remainder at "--", and hands the rest to the next.
@@ -54,6 +62,8 @@ def _command_line(options: argparse.Namespace) -> list[str]:
     words = options.program[1:] if options.program[:1] == ["--"] else options.program
     if not words:
         raise ValueError("name a script, or a module after -m")
+    if _runs_by_itself(words[0]):
+        return [os.path.abspath(words[0]), *words[1:]]
     if os.path.isfile(words[0]) or os.path.isfile(os.path.join(words[0], "__main__.py")):
         return [sys.executable, "--", *words]
     beside_python = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])

@@ -52,6 +52,7 @@ class Finding:
     library: Line = dataclasses.field(default_factory=Line)  # that `place` had called
     other_places: tuple[Line, ...] = ()  # of repeats
     count: int = 1
+    gravity: int = 0  # the first of several repeats gives the place, and the gravest the words
 
     @property
     def severity(self) -> str:
@@ -64,6 +65,12 @@ class Finding:
     @property
     def line(self) -> int:
         return self.place.number
+
+    @property
+    def names(self) -> set[str]:
+        """Those by which it can be silenced."""
+        operators = {self.operator, self.operator.partition("::")[2]}
+        return {self.rule} | {f"{self.rule}:{operator}" for operator in operators}
 
     @property
     def message(self) -> str:

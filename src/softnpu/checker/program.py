@@ -7,6 +7,7 @@ import inspect
 import linecache
 import os
 import re
+import sys
 import sysconfig
 import tokenize
 from pathlib import Path
@@ -21,9 +22,10 @@ _HOUSEKEEPING = (
     "torch/amp/grad_scaler.py",
     "fsdp/sharded_grad_scaler.py",
     "torch/testing/_comparison.py",
+    "torch/jit/_trace.py",
 )
-_IGNORE = re.compile(r"#\s*softnpu:\s*ignore(?:\[([^]]*)\]|(?![\w[]))")
-_MEMORY_ERRORS = re.compile(r"\b(OutOfMemoryError|RuntimeError|Exception)\b")
+_IGNORE = re.compile(r"#\s*softnpu:\s*ignore(?:\s*\[([^]]*)\]|(?!\w|\s*\[))")
+_MEMORY_ERRORS = re.compile(r"OutOfMemory|RuntimeError|out of memory", re.IGNORECASE)
 
 
 class Owner(enum.IntEnum):
@@ -45,10 +47,10 @@ def _framework_folders() -> tuple[Path, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def owner_of(filename: str) -> Owner:
+    if filename == "<string>":  # also generated code, such as a dataclass's
+        return Owner.USER if sys.argv[:1] == ["-c"] else Owner.FRAMEWORK
     if filename.startswith("<"):
-        typed = filename.startswith(
-            ("<string>", "<stdin>", "<ipython-", "<python-input", "<doctest")
-        )
+        typed = filename.startswith(("<stdin>", "<ipython-", "<python-input", "<doctest"))
         return Owner.USER if typed else Owner.FRAMEWORK
     if filename.endswith(_HOUSEKEEPING):
         return Owner.HOUSEKEEPING
@@ -95,17 +97,13 @@ def _ignored_by_line(file: str) -> dict[int, set[str]]:
     return ignored
 
 
-def is_silenced(rule: str, line: Line) -> bool:
-    return not _ignored_by_line(line.file).get(line.number, set()).isdisjoint({rule, ""})
+def silenced_at(line: Line) -> set[str]:
+    return _ignored_by_line(line.file).get(line.number, set())
 
 
-def _expects_memory_error(node: ast.AST) -> bool:
-    if isinstance(node, ast.Try):
-        named = [ast.unparse(it.type) if it.type else "Exception" for it in node.handlers]
-    else:
-        items = node.items if isinstance(node, ast.With) else []
-        named = [ast.unparse(item.context_expr) for item in items]
-    return any(map(_MEMORY_ERRORS.search, named))
+def _expects_memory_error(node: ast.Try | ast.With) -> bool:
+    parts = node.handlers if isinstance(node, ast.Try) else node.items
+    return any(_MEMORY_ERRORS.search(ast.unparse(part)) for part in parts)
 
 
 @functools.lru_cache(maxsize=256)

@@ -53,48 +53,65 @@ class _Checker:
 
         self.settings = settings
         self.total = Report(settings)
+        self.entries: list[dict[str, Any]] = []  # that no report of pytest's carries yet
         stack = contextlib.ExitStack()
         config.add_cleanup(stack.close)
         self.journal = stack.enter_context(checking(settings))
 
-    def _charge(self, outcome: _AnyReport) -> None:
-        """Blames what was found since the last call on this phase of a test, or on a collection."""
+    def _new_errors(self) -> str:
         from softnpu import _C
         from softnpu.checker import text
         from softnpu.checker.report import Report
 
         _C.flush_checker()
-        # On the report, so that they come back from xdist's workers.
-        entries = outcome.__dict__["softnpu_entries"] = list(self.journal.new_entries())
+        entries = list(self.journal.new_entries())
+        self.entries += entries
         report = Report(self.settings)
         report._read(entries)
-        if not report.errors:
-            return
-        described = "\n\n".join(map(text.describe, report.errors))
-        if outcome.passed and hasattr(outcome, "wasxfail"):
-            outcome.outcome = "skipped"  # it was expected to fail, and would
-        elif outcome.passed:
-            outcome.outcome, outcome.longrepr = "failed", described
-        else:
-            outcome.sections.append(("softnpu", described))
+        return "\n\n".join(map(text.describe, report.errors))
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def _attach_entries(self, outcome: _AnyReport) -> None:
+        """On pytest's report, so that they come back from xdist's workers."""
+        outcome.__dict__["softnpu_entries"], self.entries = self.entries, []
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        """Fails as an assertion would, so that `xfail` holds. A test's own failure comes first."""
+        __tracebackhide__ = True
+        try:
+            yield
+        except pytest.skip.Exception:
+            if not (errors := self._new_errors()):
+                raise
+        except BaseException:
+            self._new_errors()
+            raise
+        else:
+            errors = self._new_errors()
+        if errors:
+            pytest.fail(errors, pytrace=False)
+
+    pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
+
+    @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         from softnpu import _C
 
         outcome = yield
-        self._charge(outcome)
+        self._attach_entries(outcome)
         if outcome.when == "teardown":
             _C.settle_checker()
         return outcome
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         outcome = yield
         if isinstance(collector, pytest.Module):
-            self._charge(outcome)
+            if (errors := self._new_errors()) and outcome.passed:
+                outcome.outcome, outcome.longrepr = "failed", errors
+            self._attach_entries(outcome)
         return outcome
 
     def pytest_runtest_logreport(self, report: _AnyReport) -> None:

@@ -88,6 +88,10 @@ class Report:
             if finding.place not in (first.place, *places) and len(places) < _PLACES_KEPT:
                 places += (finding.place,)
             count = first.count + finding.count
+            if finding.gravity > first.gravity:
+                first = dataclasses.replace(
+                    first, summary=finding.summary, remarks=finding.remarks, gravity=finding.gravity
+                )
             self._shown[key] = dataclasses.replace(first, count=count, other_places=places)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from softnpu import _C
 from softnpu.checker import facts, journal, program, support, switches, wording
-from softnpu.checker.findings import Finding
+from softnpu.checker.findings import SEVERITIES, Finding, Remark
 from softnpu.checker.settings import Machine, default_machine
 
 # Tells child processes what to check against, and where to report.
@@ -104,10 +104,7 @@ class Session:
         # A free is no fault until the memory is used again; only upstream's sanitizer says so.
         if self.journal and kind != "unrecorded":
             _flush_when_worker_ends(os.getpid())
-            is_pair = finding.rule in ("stream-race", "unsynced-copy")
-            lines = [finding.place, *(remark.line for remark in finding.remarks if is_pair)]
-            is_silenced = any(program.is_silenced(finding.rule, line) for line in lines)
-            journal.write_finding(self.journal, finding, is_silenced)
+            journal.write_finding(self.journal, *_after_comments(finding))
         return switches.answer(kind, finding)
 
     def report_peak(self, device: int, size: int) -> None:
@@ -129,6 +126,20 @@ class Session:
         return finding
 
 
+def _after_comments(finding: Finding) -> tuple[Finding, bool]:
+    """The finding, with a remark on each misspelt rule, and whether it is silenced."""
+    is_pair = finding.rule in ("stream-race", "unsynced-copy")
+    lines = [finding.place, *(remark.line for remark in finding.remarks if is_pair)]
+    names = {name: line for line in lines for name in sorted(program.silenced_at(line))}
+    misspelt = tuple(
+        Remark(f"the comment names {name!r}, which is no rule", line)
+        for name, line in names.items()
+        if name and name.partition(":")[0] not in SEVERITIES
+    )
+    is_silenced = "" in names or not finding.names.isdisjoint(names)
+    return dataclasses.replace(finding, remarks=finding.remarks + misspelt), is_silenced
+
+
 def _flush() -> None:
     if _running:
         _C.flush_checker()
@@ -142,7 +153,8 @@ def _stop_all() -> None:
 @functools.cache
 def _watch_the_process() -> None:
     atexit.register(_stop_all)
-    os.register_at_fork(before=_flush)  # or the child would report the parent's counts again
+    # Or the child would report the parent's counts again, and answer for the parent's copies.
+    os.register_at_fork(before=_flush, after_in_child=_C.settle_checker)
 
 
 @functools.cache

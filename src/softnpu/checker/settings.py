@@ -37,14 +37,12 @@ class Machine:
 class Settings:
     machine: Machine
     notes: bool = False
-    # Patterns of files, each with a rule, and with an operator or nothing.
-    ignored: tuple[tuple[str, str, str], ...] = ()
+    ignored: tuple[tuple[str, str], ...] = ()  # patterns of files, each with a finding's name
 
     def ignores(self, finding: Finding) -> bool:
-        operators = {"", finding.operator, finding.operator.partition("::")[2]}
         return any(
-            rule == finding.rule and operator in operators and fnmatch.fnmatch(finding.file, files)
-            for files, rule, operator in self.ignored
+            name in finding.names and fnmatch.fnmatch(finding.file, files)
+            for files, name in self.ignored
         )
 
 
@@ -66,15 +64,15 @@ def _chip_named(name: str) -> str:
     return str(chip)
 
 
-def _ignored(entries: Iterable[object], files: str, origin: str) -> list[tuple[str, str, str]]:
+def _ignored(entries: Iterable[object], files: str, origin: str) -> list[tuple[str, str]]:
     if isinstance(entries, str) or not isinstance(entries, Iterable):
         raise ValueError(f"{origin} must be a list of rules, but is {entries!r}")
     ignored = []
     for entry in entries:
-        rule, _, operator = str(entry).partition(":")
+        rule = str(entry).partition(":")[0]
         if rule not in SEVERITIES:
             raise ValueError(f"unknown rule {rule!r} in {origin}; use {', '.join(SEVERITIES)}")
-        ignored.append((files, rule, operator))
+        ignored.append((files, str(entry)))
     return ignored
 
 

@@ -14,9 +14,10 @@ _NO_FALLBACK = "TORCH_NPU_FALLBACK_CPU_DISABLE"
 @functools.cache
 def _is_on(variable: str) -> bool:
     value = os.environ.get(variable) or "0"
-    if value not in ("0", "1"):
+    # Upstream's sanitizer takes any value.
+    if value not in ("0", "1") and variable != _SANITIZER:
         raise ValueError(f"{variable} must be 0 or 1, but is {value!r}")
-    return value == "1"
+    return value != "0"
 
 
 # Read once, when torch_npu is imported.

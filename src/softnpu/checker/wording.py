@@ -141,6 +141,7 @@ def host_use(action: Action, copy: Action) -> Finding:
         )
     if action.operator == "aten::resolve_conj":  # which is how tolist() and numpy() show
         action = dataclasses.replace(action, operator=copy.operator)
+        summary += ", by tolist() or numpy()"
     started = Remark(f"the copy starts on {copy.where}", copy.place)
     return action.finding(
         "unsynced-copy", summary, _SYNCHRONIZE, _COPIES, started, topic=copy.place
@@ -177,13 +178,15 @@ def shortage(
         what = f"a {dtype} tensor {shape}" if dtype else "a tensor"
         remarks.append(Remark(f"{what} holds {format_size(size)}", line_at(fields[0])))
     summary = (
-        f"the tensors on npu:{device} need {format_size(needed)}, but it has {format_size(limit)}"
+        f"the tensors outgrow the {format_size(limit)} of npu:{device} here, "
+        f"and come to need {format_size(needed)}"
     )
-    return action.finding(
+    finding = action.finding(
         "out-of-memory",
-        summary + (f", so {format_size(refused)} more is refused" if refused else ""),
+        summary + (f"; a request for {format_size(refused)} is refused" if refused else ""),
         "free tensors sooner, or use a smaller batch, half precision or activation checkpointing",
         _ALLOCATOR,
         *remarks,
         topic="peak",
     )
+    return dataclasses.replace(finding, gravity=needed)
