@@ -102,10 +102,17 @@ def test_the_peak_counts_tensors_but_not_what_a_kernel_widens(held):
 def test_the_checker_s_memory_does_not_grow():
     run_python(
         """
-        import os, torch, softnpu
+        import ctypes, sys, torch, softnpu
 
-        def resident():
-            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        # Not resident memory, which jumps when Linux makes huge pages.
+        def in_use():
+            mallinfo = ctypes.CDLL("libc.so.6").mallinfo2
+            mallinfo.restype = Counts
+            counts = mallinfo().values
+            return counts[4] + counts[7] + 64 * sys.getallocatedblocks()  # mapped, heap, Python's
+
+        class Counts(ctypes.Structure):
+            _fields_ = [("values", ctypes.c_size_t * 10)]
 
         def steps(count):
             for _ in range(count):
@@ -114,7 +121,7 @@ def test_the_checker_s_memory_does_not_grow():
                     batch = torch.ones(8).pin_memory().to("npu", non_blocking=True)
                 main.wait_event(side.record_event())
                 torch.fmax(batch * weight, batch).double().sum().backward()
-            return resident()
+            return in_use()
 
         weight = torch.ones(8, device="npu", requires_grad=True)
         with softnpu.check(raises=False):
