@@ -12,7 +12,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from softnpu.checker import text
 from softnpu.checker.journal import Journal
 from softnpu.checker.report import Report
 from softnpu.checker.settings import read_settings
@@ -120,7 +119,8 @@ def run(options: argparse.Namespace) -> int:
             command, os.environ | {VARIABLE: variable_for(settings.machine, journal.path)}
         )
         report._read(journal.new_entries())
-    print("\n" + report.to_text(text.wants_colour(sys.stderr)), file=sys.stderr)
+    print(file=sys.stderr)
+    report._show()
     if options.json:
         _write(options.json, json.dumps(report.to_json(), indent=2) + "\n")
     return status or int(bool(report.errors))

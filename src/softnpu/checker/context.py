@@ -1,10 +1,9 @@
 """`softnpu.check()`: checks a block of code."""
 
 import contextlib
-import sys
 from collections.abc import Iterable, Iterator
+from typing import Any
 
-from softnpu.checker import text
 from softnpu.checker.journal import Journal
 from softnpu.checker.report import Report
 from softnpu.checker.settings import Settings, read_settings
@@ -20,7 +19,7 @@ class CheckError(AssertionError):
 
 @contextlib.contextmanager
 def checking(settings: Settings) -> Iterator[Journal]:
-    """This process, and those that it starts meanwhile, report to the journal. Flush to read it."""
+    """This process, and those that it starts meanwhile, report to the journal."""
     from softnpu.checker.session import Session
 
     with contextlib.closing(Journal()) as journal:
@@ -32,11 +31,12 @@ def checking(settings: Settings) -> Iterator[Journal]:
             session.stop()
 
 
-def read_into(report: Report, journal: Journal) -> None:
+def entries_so_far(journal: Journal) -> list[dict[str, Any]]:
+    """The new ones, with the counts and peaks that this process had held back."""
     from softnpu import _C
 
     _C.flush_checker()
-    report._read(journal.new_entries())
+    return list(journal.new_entries())
 
 
 @contextlib.contextmanager
@@ -65,12 +65,12 @@ def check(
         try:
             yield report
         except BaseException:
-            read_into(report, journal)
+            report._read(entries_so_far(journal))
             if raises and report.findings:
-                print(report.to_text(text.wants_colour(sys.stderr)), file=sys.stderr)
+                report._show()
             raise
-        read_into(report, journal)
+        report._read(entries_so_far(journal))
     if raises and report.errors:
         raise CheckError(report)
     if raises and report.findings:
-        print(report.to_text(text.wants_colour(sys.stderr)), file=sys.stderr)
+        report._show()

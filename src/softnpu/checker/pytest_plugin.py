@@ -59,12 +59,11 @@ class _Checker:
         self.journal = stack.enter_context(checking(settings))
 
     def _new_errors(self) -> str:
-        from softnpu import _C
         from softnpu.checker import text
+        from softnpu.checker.context import entries_so_far
         from softnpu.checker.report import Report
 
-        _C.flush_checker()
-        entries = list(self.journal.new_entries())
+        entries = entries_so_far(self.journal)
         self.entries += entries
         report = Report(self.settings)
         report._read(entries)

@@ -1,6 +1,7 @@
 """The outcome of a check."""
 
 import dataclasses
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -63,6 +64,9 @@ class Report:
         )
         peaks = text.peaks(self.peak_memory_by_device, self._settings.machine.memory)
         return "\n\n".join(parts) + "\n" + peaks
+
+    def _show(self) -> None:
+        print(self.to_text(text.wants_colour(sys.stderr)), file=sys.stderr)
 
     def _with_severity(self, severity: str) -> list[Finding]:
         return [it for it in self._shown.values() if it.severity == severity]
