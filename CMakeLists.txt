@@ -2,7 +2,10 @@ cmake_minimum_required(VERSION 3.26)
 project(softnpu LANGUAGES CXX)
 
 option(SOFTNPU_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+# Off for users, whose newer compiler may have new warnings.
+option(SOFTNPU_WERROR "Make the compiler's warnings errors" OFF)
 
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${SOFTNPU_WERROR})
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)

@@ -1,5 +1,7 @@
 #include "bridge/alias.h"
 
+#include <ATen/EmptyTensor.h>
+
 #include <cstring>
 
 #include "runtime/allocator.h"
@@ -47,6 +49,19 @@ DispatchKeySet with_backend(DispatchKeySet keys, BackendComponent backend) {
          DispatchKeySet(backend);
 }
 
+void check_storage(const at::Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if (impl.numel() == 0) return;
+  const size_t needed =
+      impl.is_contiguous()
+          ? (impl.storage_offset() + impl.numel()) * impl.itemsize()
+          : at::detail::computeStorageNbytes(impl.sizes(), impl.strides(), impl.itemsize(),
+                                             impl.storage_offset());
+  TORCH_CHECK(needed <= impl.storage().nbytes(), "The storage of a tensor of size ", impl.sizes(),
+              " was freed or has shrunk: it has ", impl.storage().nbytes(), " of ", needed,
+              " bytes, so its data is not allocated.");
+}
+
 c10::Storage host_alias(c10::StorageImpl& storage, bool written) {
   return c10::make_intrusive<c10::StorageImpl>(
       c10::StorageImpl::use_byte_size_t(), static_cast<int64_t>(storage.nbytes()),
@@ -54,6 +69,7 @@ c10::Storage host_alias(c10::StorageImpl& storage, bool written) {
 }
 
 at::Tensor host_alias(const at::Tensor& tensor, c10::Storage alias) {
+  check_storage(tensor);
   const c10::TensorImpl& model = *tensor.unsafeGetTensorImpl();
   at::Tensor host = view_like(model, std::move(alias),
                               with_backend(model.key_set() & kDataKeys, BackendComponent::CPUBit));

@@ -5,11 +5,14 @@
 
 namespace softnpu::bridge {
 
+// Throws if the storage is too small for the tensor, as after FSDP has freed it by a resize.
+void check_storage(const at::Tensor& tensor);
+
 // A CPU storage over a device storage's bytes, which it keeps alive. A kernel that resizes it gets
 // new device memory.
 c10::Storage host_alias(c10::StorageImpl& storage, bool written);
 
-// A CPU tensor with the shape and the flags of a strided device tensor.
+// A CPU tensor with the shape and the flags of a strided device tensor, whose storage it checks.
 at::Tensor host_alias(const at::Tensor& tensor, c10::Storage alias);
 
 // If the alias was resized, moves its new memory to the device storage.

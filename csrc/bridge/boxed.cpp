@@ -5,7 +5,9 @@
 
 #include "bridge/alias.h"
 #include "bridge/dtype_adapter.h"
+#include "bridge/host_waits.h"
 #include "runtime/generator.h"
+#include "runtime/sync_debug.h"
 
 namespace softnpu::bridge {
 namespace {
@@ -13,12 +15,15 @@ namespace {
 using c10::DispatchKey;
 using torch::jit::Stack;
 
+constexpr std::string_view kAten = "aten::";
+
 std::span<c10::IValue> top(Stack& stack, size_t count) { return std::span(stack).last(count); }
 
 void run_boxed(const Plan& plan, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                Stack& stack) {
   HostCall call(op.operator_name().name, plan.writes);
   const std::span<c10::IValue> arguments = top(stack, plan.parameters.size());
+  if (runtime::notes_syncs() && synchronizes(op, arguments)) runtime::note_sync();
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].isDevice()) arguments[i] = call.lend(arguments[i].toDevice());
     map_tensors(arguments[i], [&](const at::Tensor& tensor) {
@@ -107,7 +112,8 @@ struct Route {
 
 void register_operator(Route& route, const c10::OperatorHandle& op, const Rules& rules) {
   const bool takes_composite =
-      route.host == DispatchKey::CPU && (rules.replaces_composite || rules.widens_half) &&
+      route.host == DispatchKey::CPU &&
+      (rules.replaces_composite || rules.widens_half || rules.widens_complex_half) &&
       (op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutograd) ||
        op.hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional));
   if (!(takes_composite || op.hasKernelForDispatchKey(route.host)) ||
@@ -122,6 +128,12 @@ void register_operator(Route& route, const c10::OperatorHandle& op, const Rules&
 
 }  // namespace
 
+void run_with_rules(const char* name, const char* overload, Stack& stack) {
+  const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
+  run_boxed(Plan(op.schema(), rules_for(std::string_view(name).substr(kAten.size()))), op,
+            c10::DispatchKeySet(DispatchKey::PrivateUse1), stack);
+}
+
 void register_bridge() {
   // Never destroyed, like the dispatcher that refers to them.
   static auto* routes = new std::array<Route, 5>{
@@ -135,7 +147,6 @@ void register_bridge() {
 
   // One by one as well, because a composite kernel outranks a fallback but not the CPU's own
   // kernel.
-  constexpr std::string_view kAten = "aten::";
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     const auto op = name.name.starts_with(kAten) ? dispatcher.findSchema(name) : std::nullopt;

@@ -27,6 +27,7 @@ at::ScalarType with_real_dtype(const at::Tensor& tensor, at::ScalarType real) {
 DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
   std::optional<at::ScalarType> first;
   bool mixed = false;
+  bool widens = plan.rules.widens_half;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Parameter& parameter = plan.parameters[i];
     if (parameter.role == Role::accumulate && !arguments[i].toBool()) return;  // it only moves data
@@ -37,6 +38,7 @@ DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
       mixed |= first && dtype != first;
       first = first.value_or(*dtype);
       if (parameter.role == Role::weight) weight_dtype_ = dtype;
+      widens |= plan.rules.widens_complex_half && tensor.scalar_type() == at::kComplexHalf;
       if (dtype == at::kDouble) compute_dtype_ = at::kDouble;
     } else if (plan.rules.takes_int32 && parameter.role == Role::index && tensor.defined() &&
                tensor.scalar_type() == at::kInt) {
@@ -44,20 +46,27 @@ DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
     }
   }
   // A mixture that no rule allows goes on as it is, to be promoted or refused by the kernel.
-  if (!first || !(mixed ? plan.rules.mixes_floats : plan.rules.widens_half && is_half(*first)))
-    return;
+  if (!first || !(mixed ? plan.rules.mixes_floats : widens && is_half(*first))) return;
 
   if (plan.rules.has_native_bfloat16 && first == at::kBFloat16 &&
       kernels::has_bfloat16_instructions() && at::globalContext().userEnabledMkldnn())
     return;
 
   result_dtype_ = first;
+  if (plan.rules.writes_by_index && plan.parameters[0].use == Use::write) {
+    if (std::optional<Excerpt> excerpt = Excerpt::of(arguments)) {
+      excerpted_.emplace(*std::move(excerpt), arguments[0].toTensor());
+      excerpted_->first.redirect(arguments, excerpted_->first.read());
+    }
+  }
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (plan.parameters[i].role == Role::dtype && !arguments[i].isNone()) {
       // The caller chose the result's dtype; only a half-precision one needs rounding.
       const at::ScalarType chosen = arguments[i].toScalarType();
-      result_dtype_ = is_half(chosen) ? chosen : compute_dtype_;
-      if (is_half(chosen)) arguments[i] = compute_dtype_;
+      const at::ScalarType real = c10::toRealValueType(chosen);
+      result_dtype_ = is_half(real) ? real : compute_dtype_;
+      if (is_half(real))
+        arguments[i] = real == chosen ? compute_dtype_ : c10::toComplexType(compute_dtype_);
     }
     map_tensors(arguments[i],
                 [&](at::Tensor tensor) { return widen(std::move(tensor), plan.parameters[i]); });
@@ -84,6 +93,11 @@ void DtypeAdapter::finish(std::span<c10::IValue> results) const {
         stand_in.original.as_strided_(stand_in.wide.sizes(), stand_in.wide.strides());
     }
     stand_in.original.copy_(stand_in.wide);
+  }
+  if (excerpted_) {
+    excerpted_->first.write(written_[0].original);
+    results[0] = excerpted_->second;
+    return;
   }
   for (c10::IValue& value : results) {
     const at::ScalarType dtype =

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "bridge/excerpt.h"
 #include "bridge/plan.h"
 
 namespace softnpu::bridge {
@@ -27,6 +28,8 @@ class DtypeAdapter {
   std::optional<at::ScalarType> weight_dtype_;
   at::ScalarType compute_dtype_ = at::kFloat;
   std::vector<StandIn> written_;
+  // Adding one row to a table widens only that row. With the table.
+  std::optional<std::pair<Excerpt, at::Tensor>> excerpted_;
 };
 
 }  // namespace softnpu::bridge

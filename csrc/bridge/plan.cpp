@@ -30,6 +30,10 @@ Plan::Plan(const c10::FunctionSchema& schema, Rules rules)
         {written ? Use::write : (may_be_on_host ? Use::index : Use::read), role_of(argument)});
     writes |= written;
   }
+  // Without a reduction, it only moves data.
+  if (schema.name().starts_with("aten::scatter") &&
+      !schema.name().starts_with("aten::scatter_add") && !schema.argumentIndexWithName("reduce"))
+    this->rules.widens_half = false;
 }
 
 }  // namespace softnpu::bridge

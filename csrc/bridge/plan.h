@@ -27,12 +27,32 @@ struct Plan {
   Plan(const c10::FunctionSchema& schema, Rules rules);
 };
 
-// Replaces each tensor in a value, or in a list, by convert(tensor).
+// IValue's own test misses the lists of optional tensors that TorchScript makes.
+inline bool is_list_of_tensors(const c10::IValue& value) {
+  if (!value.isList()) return false;
+  const c10::ArrayRef<c10::IValue> elements = value.toListRef();
+  const auto* first = std::ranges::find_if_not(elements, &c10::IValue::isNone);
+  return first != elements.end() && first->isTensor();
+}
+
+// Calls visit(tensor) for each tensor in a value, or in a list, undefined ones too.
+template <class Visit>
+void visit_tensors(const c10::IValue& value, const Visit& visit) {
+  if (value.isTensor()) {
+    visit(value.toTensor());
+  } else if (is_list_of_tensors(value)) {
+    for (const c10::IValue& element : value.toListRef()) {
+      if (element.isTensor()) visit(element.toTensor());
+    }
+  }
+}
+
+// Replaces each of those by convert(tensor).
 template <class Convert>
 void map_tensors(c10::IValue& value, const Convert& convert) {
   if (value.isTensor()) {
     value = convert(std::move(value).toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
+  } else if (is_list_of_tensors(value)) {
     // A new list, because the caller may share this one.
     c10::impl::GenericList converted(value.toList().elementType());
     converted.reserve(value.toListRef().size());

@@ -58,7 +58,6 @@ constexpr auto kWidensHalf = std::to_array<std::string_view>({
     "ormqr",
     "triangular_solve",
     "lu_unpack",
-    "trace",
     "linalg_cholesky_ex",
     "linalg_cross",
     "linalg_det",
@@ -80,9 +79,13 @@ constexpr auto kWidensHalf = std::to_array<std::string_view>({
     // Sums over repeated indices, and the rest.
     "index_add",
     "index_put_impl",
+    "index_reduce",
+    "put",
+    "scatter",
+    "scatter_add",
+    "scatter_reduce",
     "embedding_dense_backward",
     "embedding_bag_dense_backward",
-    "histc",
     "histogram*",
     "logcumsumexp",
     "polar",
@@ -118,6 +121,13 @@ constexpr auto kWidensHalf = std::to_array<std::string_view>({
 
 constexpr auto kHasNativeBfloat16 =
     std::to_array<std::string_view>({"_convolution", "convolution_backward"});
+
+constexpr auto kWidensComplexHalf = std::to_array<std::string_view>(
+    {"acos",         "acosh",     "angle", "asin",  "asinh",   "atan",
+     "atanh",        "cos",       "cosh",  "div",   "exp",     "lerp",
+     "log",          "logaddexp", "pow",   "rsqrt", "sigmoid", "sigmoid_backward",
+     "sin",          "sinh",      "sqrt",  "sum",   "tan",     "tanh",
+     "tanh_backward"});
 
 constexpr auto kWidensComposite = std::to_array<std::string_view>({
     "fft_*",
@@ -166,6 +176,10 @@ constexpr auto kTakesInt32 = std::to_array<std::string_view>({
     "adaptive_max_pool3d_backward",
 });
 
+constexpr auto kWritesByIndex = std::to_array<std::string_view>(
+    {"index_add", "index_copy", "index_fill", "index_put", "index_put_impl", "index_reduce", "put",
+     "scatter", "scatter_add", "scatter_reduce"});
+
 constexpr auto kTakesHostTensors = std::to_array<std::string_view>({"nested_*", "ctc_loss*"});
 
 constexpr auto kReplacesComposite = std::to_array<std::string_view>(
@@ -200,9 +214,11 @@ Rules rules_for(std::string_view name) {
   if (name.ends_with('_')) name.remove_suffix(1);
   return {.widens_half = matches(kWidensHalf, name),
           .has_native_bfloat16 = matches(kHasNativeBfloat16, name),
+          .widens_complex_half = matches(kWidensComplexHalf, name),
           .widens_composite = matches(kWidensComposite, name),
           .mixes_floats = matches(kMixesFloats, name),
           .takes_int32 = matches(kTakesInt32, name),
+          .writes_by_index = matches(kWritesByIndex, name),
           .takes_host_tensors = matches(kTakesHostTensors, name),
           .replaces_composite = matches(kReplacesComposite, name),
           .is_device_agnostic = matches(kIsDeviceAgnostic, name)};

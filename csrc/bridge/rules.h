@@ -11,6 +11,8 @@ struct Rules {
   bool widens_half = false;
   // But bfloat16 stays as it is on a processor with instructions for it, which oneDNN then uses.
   bool has_native_bfloat16 = false;
+  // The same for complex half alone.
+  bool widens_complex_half = false;
   // Widening, for a composite that refuses half precision before it reaches any kernel.
   bool widens_composite = false;
   // Floating-point arguments may differ in dtype, as on the chip. The first result takes the first
@@ -18,6 +20,8 @@ struct Rules {
   bool mixes_floats = false;
   // Class targets and indices may be int32, as on the chip.
   bool takes_int32 = false;
+  // Its in-place form changes only what its indices choose of its first argument.
+  bool writes_by_index = false;
   // Some tensor arguments describe shapes, and so live on the CPU.
   bool takes_host_tensors = false;
   // ATen's composite kernel knows only some devices, so the bridge takes the call as a whole.
@@ -25,7 +29,9 @@ struct Rules {
   // The CPU kernel of a sparse, nested or quantized tensor serves any device as it is.
   bool is_device_agnostic = false;
 
-  bool adapts_dtypes() const { return widens_half || mixes_floats || takes_int32; }
+  bool adapts_dtypes() const {
+    return widens_half || widens_complex_half || mixes_floats || takes_int32;
+  }
 };
 
 // `name` has neither namespace nor overload.

@@ -4,6 +4,7 @@
 #include <tuple>
 #include <type_traits>
 
+#include "bridge/boxed.h"
 #include "bridge/host_call.h"
 
 namespace softnpu::bridge {
@@ -42,8 +43,29 @@ struct UnboxedBridge<Op, Result(Arguments...)> {
     }
   }
 
+  template <class Value>
+  static bool is_complex_half(const Value& argument) {
+    if constexpr (std::is_same_v<Value, at::Tensor>) {
+      return argument.defined() && argument.scalar_type() == at::kComplexHalf;
+    } else {
+      return false;
+    }
+  }
+
   // An operator that writes must write to one tensor, and return it.
   static Result run(Arguments... arguments) {
+    if constexpr (std::is_same_v<std::remove_cvref_t<Result>, at::Tensor>) {
+      // The one dtype rule that these operators may have.
+      if ((is_complex_half(arguments) || ...)) [[unlikely]] {
+        torch::jit::Stack stack{c10::IValue(arguments)...};
+        run_with_rules(Op::name, Op::overload_name, stack);
+        if constexpr (kWrites) {
+          return std::get<at::Tensor&>(std::tuple<Arguments&...>(arguments...));
+        } else {
+          return std::move(stack[0]).toTensor();
+        }
+      }
+    }
     HostCall call(Op::name, kWrites);
     std::tuple<std::remove_cvref_t<Arguments>...> lent{lend<Arguments>(call, arguments)...};
     const auto run_kernel = [&]() -> Result {

@@ -123,8 +123,19 @@ void begin(Scope& scope, Values arguments, const Placement& placement) {
   if (call.is_launched) begin_kernel(call, arguments);
 }
 
+void follow_inside(Call& kernel, const at::RecordFunction& record) {
+  if (!kernel.is_launched || kernel.is_blocking || !kernel.op->decomposes) return;
+  const Operator* op = operator_of(record);
+  if (op != nullptr && op->parameters.size() == record.inputs().size() &&
+      placement_of(record.inputs()).device)
+    note_inner_call(kernel, *op, record.inputs());
+}
+
 std::unique_ptr<at::ObserverContext> enter(const at::RecordFunction& record) {
-  if (is_inside_kernel()) return nullptr;
+  if (is_inside_kernel()) {
+    follow_inside(*nesting.kernel, record);
+    return nullptr;
+  }
   const Values arguments = record.inputs();
   const Placement placement = placement_of(arguments);
   if (placement.is_wrapped || !(placement.device || arguments.empty() || any_transfer_pending()))

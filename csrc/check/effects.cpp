@@ -2,8 +2,8 @@
 
 #include <c10/core/impl/COW.h>
 
+#include "bridge/host_waits.h"
 #include "check/model.h"
-#include "graph/operators.h"
 #include "runtime/stream.h"
 
 namespace softnpu::check {
@@ -12,7 +12,7 @@ namespace {
 bool blocks_host(const Operator& op, Values arguments) {
   if (op.support.falls_back) return true;
   if (op.may_block && (op.handle.hasTag(at::Tag::data_dependent_output) ||
-                       graph::has_dynamic_shape(op.handle, {arguments.data(), arguments.size()})))
+                       bridge::has_dynamic_shape(op.handle, arguments)))
     return true;
   if (!op.is_aten || op.is_copy) return false;
   // Indices on the host are uploaded by a blocking copy, and a mask among them must be counted.
@@ -25,6 +25,12 @@ bool blocks_host(const Operator& op, Values arguments) {
     });
   }
   return blocks;
+}
+
+// Unlike tolist(), numpy() works on a tensor that it has just detached, and that its array keeps.
+bool is_numpy_call(const Call& call, const at::Tensor& tensor) {
+  return call.op->name == "aten::resolve_conj" &&
+         tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj() == nullptr;
 }
 
 Lane current_lane(Timeline& timeline, c10::DeviceIndex device) {
@@ -89,10 +95,15 @@ void use_on_host(const Call& call, Values arguments) {
       if (!parameter.is_read || !tensor.is_cpu() || block_under(tensor) == nullptr) return;
       const Access use{call.action(std::nullopt, parameter.is_written),
                        Region(*tensor.unsafeGetTensorImpl()), parameter.is_partial};
+      if (is_numpy_call(call, tensor)) return model->transfers.view_on_host(use, tensor);
       if (auto early = model->transfers.use_on_host(use)) found = std::move(early);
     });
   }
   model->note(std::move(found));
+}
+
+void note_inner_call(Call& kernel, const Operator& op, Values arguments) {
+  kernel.is_blocking |= op.may_block && bridge::has_dynamic_shape(op.handle, arguments);
 }
 
 void begin_kernel(Call& call, Values arguments) {

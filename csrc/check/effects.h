@@ -6,6 +6,9 @@
 
 namespace softnpu::check {
 
+// A composite that is one kernel upstream still waits for a shape that depends on the data.
+void note_inner_call(Call& kernel, const Operator& op, Values arguments);
+
 void begin_kernel(Call& call, Values arguments);
 void end_kernel(const Call& call, Values results);
 

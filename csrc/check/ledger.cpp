@@ -35,12 +35,14 @@ std::optional<c10::DeviceIndex> Ledger::count(const void* block) {
   Account& changed = account(found->second.device);
   changed.live += found->second.tensor.bytes;
   changed.peak = std::max(changed.peak, changed.live);
+  if (auto& ranking = rankings_[found->second.device]) ranking->insert(&found->second.tensor);
   return found->second.device;
 }
 
 void Ledger::remove(const void* block) {
   const auto entry = entries_.extract(block);
   if (!entry || !entry.mapped().counts) return;
+  if (auto& ranking = rankings_[entry.mapped().device]) ranking->erase(&entry.mapped().tensor);
   Account& changed = account(entry.mapped().device);
   changed.live -= entry.mapped().tensor.bytes;
   changed.lowest = std::min(changed.lowest, changed.live);
@@ -51,17 +53,17 @@ bool Ledger::is_narrowed(const void* block) const {
   return found != entries_.end() && found->second.is_narrowed;
 }
 
-std::vector<LiveTensor> Ledger::largest(c10::DeviceIndex device) const {
-  std::vector<const LiveTensor*> all;
-  for (const auto& [block, entry] : entries_) {
-    if (entry.device == device && entry.counts) all.push_back(&entry.tensor);
+std::vector<LiveTensor> Ledger::largest(c10::DeviceIndex device) {
+  auto& ranking = rankings_[device];
+  if (!ranking) {
+    ranking.emplace();
+    for (const auto& [block, entry] : entries_) {
+      if (entry.device == device && entry.counts) ranking->insert(&entry.tensor);
+    }
   }
-  // By site as well, so that the report does not depend on addresses.
-  std::ranges::sort(all, [](const LiveTensor* a, const LiveTensor* b) {
-    return std::tie(b->bytes, a->made_by.site) < std::tie(a->bytes, b->made_by.site);
-  });
   std::vector<LiveTensor> named;
-  for (size_t i = 0; i < std::min(all.size(), kTensorsNamed); ++i) named.push_back(*all[i]);
+  for (auto next = ranking->begin(); next != ranking->end() && named.size() < kTensorsNamed; ++next)
+    named.push_back(**next);
   return named;
 }
 

@@ -7,6 +7,7 @@
 #include <c10/core/TensorImpl.h>
 
 #include <array>
+#include <set>
 #include <unordered_map>
 
 #include "check/finding.h"
@@ -33,7 +34,7 @@ class Ledger {
 
   bool is_narrowed(const void* block) const;
   Account& account(c10::DeviceIndex device) { return accounts_.at(device); }
-  std::vector<LiveTensor> largest(c10::DeviceIndex device) const;
+  std::vector<LiveTensor> largest(c10::DeviceIndex device);
 
  private:
   struct Entry {
@@ -43,7 +44,16 @@ class Ledger {
     bool is_narrowed = false;
   };
 
+  // The largest first, and by site as well, so that the report does not depend on addresses.
+  struct BySize {
+    bool operator()(const LiveTensor* a, const LiveTensor* b) const {
+      return std::tie(b->bytes, a->made_by.site, a) < std::tie(a->bytes, b->made_by.site, b);
+    }
+  };
+
   std::unordered_map<const void*, Entry> entries_;
+  // Of those that count. A device has one from its first shortage, since keeping it takes time.
+  std::array<std::optional<std::set<const LiveTensor*, BySize>>, runtime::kMaxDevices> rankings_;
   std::array<Account, runtime::kMaxDevices> accounts_;
 };
 

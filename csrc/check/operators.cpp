@@ -67,15 +67,14 @@ Operator describe(const c10::OperatorHandle& handle) {
   Operator op{handle, schema.name(), frontend().describe(schema)};
   const std::string_view name = std::string_view(op.name).substr(op.name.find("::") + 2);
   op.is_aten = op.name.starts_with("aten::");
+  op.decomposes = op.is_aten && handle.hasKernelForDispatchKey(Key::CompositeImplicitAutograd);
   op.is_view = op.is_aten && is_view(schema);
   op.role = role_of(op, name);
   op.is_copy = op.is_aten && (name == "copy_" || name == "_to_copy" || name == "clone");
   op.may_block =
       handle.hasTag(at::Tag::data_dependent_output) || handle.hasTag(at::Tag::dynamic_output_shape);
   op.has_autocast = handle.hasKernelForDispatchKey(Key::AutocastPrivateUse1);
-  op.has_own_gradient =
-      op.role == Role::kernel &&
-      (!op.is_aten || handle.hasKernelForDispatchKey(Key::CompositeImplicitAutograd));
+  op.has_own_gradient = op.role == Role::kernel && (!op.is_aten || op.decomposes);
   const bool takes_only_shapes = name.ends_with("_like") || name.starts_with("new_");
   for (const c10::Argument& argument : schema.arguments()) {
     op.parameters.push_back(

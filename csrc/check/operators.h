@@ -30,6 +30,7 @@ struct Operator {
   Role role = Role::composite;
   std::vector<Parameter> parameters;
   bool is_aten = false;
+  bool decomposes = false;  // one of ATen's, into other operators
   bool is_view = false;
   bool is_copy = false;
   bool may_block = false;

@@ -13,20 +13,24 @@ size_t digest_of(const Region& host) {
 
 }  // namespace
 
-void Transfers::verify(Transfer& transfer) {
+void Transfers::verify(Transfer& transfer, bool is_awaited) {
+  for (const Array& array : std::exchange(transfer.arrays, {})) {
+    if (!is_awaited || array.base.expired())
+      found_.push_back({Kind::host_use, array.made_by, {transfer.copy}});
+  }
   if (!transfer.digest || *transfer.digest == digest_of(transfer.host)) return;
   transfer.digest.reset();
   found_.push_back({Kind::source_changed, transfer.copy});
 }
 
 void Transfers::verify_all() {
-  for (Transfer& transfer : pending_) verify(transfer);
+  for (Transfer& transfer : pending_) verify(transfer, /*is_awaited=*/false);
 }
 
 template <class Predicate>
 void Transfers::drop_if(const Predicate& is_over) {
   for (Transfer& transfer : pending_) {
-    if (is_over(transfer)) verify(transfer);
+    if (is_over(transfer)) verify(transfer, timeline_.is_finished(transfer.moment));
   }
   std::erase_if(pending_, is_over);
   any_ = !pending_.empty();
@@ -41,8 +45,8 @@ void Transfers::start(const Action& copy, const Region& host) {
       found_.push_back({Kind::race, copy, {earlier.copy}});
   }
   drop_if([&](const Transfer& earlier) {
-    return (copy.writes || !earlier.copy.writes) && host.covers(earlier.host) &&
-           timeline_.precedes(earlier.moment, lane);
+    return earlier.arrays.empty() && (copy.writes || !earlier.copy.writes) &&
+           host.covers(earlier.host) && timeline_.precedes(earlier.moment, lane);
   });
   if (pending_.size() == kMostPending) pending_.erase(pending_.begin());
   pending_.push_back({copy, host, timeline_.launch(lane),
@@ -60,6 +64,13 @@ std::optional<Finding> Transfers::use_on_host(const Access& use) {
     found = Finding{Kind::host_use, use.action, {transfer.copy}};
   }
   return found;
+}
+
+void Transfers::view_on_host(const Access& use, const at::Tensor& base) {
+  for (Transfer& transfer : pending_) {
+    if (transfer.copy.writes && transfer.host.covers(use.region))
+      transfer.arrays.push_back({use.action, decltype(Array::base)(base.getIntrusivePtr())});
+  }
 }
 
 void Transfers::drop_finished() {

@@ -1,17 +1,33 @@
 #include "distributed/collectives.h"
 
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/maximum.h>
+#include <ATen/ops/minimum.h>
+
 #include <cstring>
 
 namespace softnpu::distributed {
 namespace {
 
+using Kind = Intent::Kind;
 using Op = c10d::ReduceOp;
 
 bool has_data(const at::Tensor& tensor) { return tensor.defined() && tensor.numel() > 0; }
 
-// Gloo lacks some of the others, and would round half precision once for each rank.
-bool suits_gloo(at::ScalarType dtype) {
-  return dtype == at::kFloat || dtype == at::kDouble || dtype == at::kInt || dtype == at::kLong;
+// Of flat tensors.
+bool overlap(const at::Tensor& a, const at::Tensor& b) {
+  const auto begin = [](const at::Tensor& x) {
+    return std::bit_cast<uintptr_t>(x.const_data_ptr());
+  };
+  return has_data(a) && has_data(b) && begin(a) < begin(b) + b.nbytes() &&
+         begin(b) < begin(a) + a.nbytes();
+}
+
+// Gloo lacks some other dtypes, would round half precision once for each rank, and drops NaN from a
+// minimum or maximum.
+bool suits_gloo(at::ScalarType dtype, Op::RedOpType op) {
+  if (dtype == at::kFloat || dtype == at::kDouble) return op != Op::MIN && op != Op::MAX;
+  return dtype == at::kInt || dtype == at::kLong;
 }
 
 void accumulate(at::Tensor& total, const at::Tensor& term, Op::RedOpType op) {
@@ -76,7 +92,16 @@ Tensors Collectives::only(int64_t rank, const at::Tensor& tensor) const {
   return list;
 }
 
-void Collectives::exchange(at::TensorList received, at::TensorList sent) const {
+void Collectives::check_agreement(const Intent& intent) const {
+  const at::Tensor own = intent.encoded();
+  Tensors all;
+  for (int source = 0; source < size(); ++source)
+    all.push_back(source == rank() ? own : at::empty_like(own));
+  transfer(all, Tensors(size(), own));
+  check_intents(all);
+}
+
+void Collectives::transfer(at::TensorList received, at::TensorList sent) const {
   std::vector<c10::intrusive_ptr<c10d::Work>> messages;
   // Each rank starts at its neighbours, so that they do not all call on the same one.
   for (int distance = 1; distance < size(); ++distance) {
@@ -84,8 +109,10 @@ void Collectives::exchange(at::TensorList received, at::TensorList sent) const {
     const int target = (rank() + distance) % size();
     Tensors incoming{received[source]};
     Tensors outgoing{sent[target]};
-    if (has_data(incoming[0])) messages.push_back(gloo_->recv(incoming, source, kTag));
-    if (has_data(outgoing[0])) messages.push_back(gloo_->send(outgoing, target, kTag));
+    if (has_data(incoming[0]))
+      messages.push_back(gloo_->recv(incoming, source, Tags::kCollectives));
+    if (has_data(outgoing[0]))
+      messages.push_back(gloo_->send(outgoing, target, Tags::kCollectives));
   }
   const at::Tensor& kept = received[rank()];
   if (has_data(kept) && kept.const_data_ptr() != sent[rank()].const_data_ptr())
@@ -93,27 +120,53 @@ void Collectives::exchange(at::TensorList received, at::TensorList sent) const {
   for (const auto& message : messages) message->wait(timeout_);
 }
 
+void Collectives::exchange(at::TensorList received, at::TensorList sent) const {
+  check_agreement({Kind::exchange, received, sent});
+  // What a message would overwrite is copied first. This rank's part is often in its place already.
+  Tensors written = received.vec();
+  if (has_data(written[rank()]) &&
+      written[rank()].const_data_ptr() == sent[rank()].const_data_ptr())
+    written[rank()].reset();
+  Tensors sources = sent.vec();
+  for (at::Tensor& source : sources) {
+    if (std::ranges::any_of(written, [&](const at::Tensor& it) { return overlap(it, source); }))
+      source = source.clone();
+  }
+  transfer(received, sources);
+}
+
 void Collectives::all_gather(at::TensorList outputs, const at::Tensor& input) const {
   exchange(outputs, Tensors(size(), input));
 }
 
-void Collectives::reduce_scatter(const at::Tensor& output, Tensors inputs,
-                                 const Reduction& reduction) const {
+void Collectives::reduce_parts(const at::Tensor& output, Tensors inputs,
+                               const Reduction& reduction) const {
   if (reduction.factor) {
     for (at::Tensor& input : inputs) input = input * *reduction.factor;
   }
+  at::Tensor& own = inputs[rank()];
+  if (overlap(own, output) && own.const_data_ptr() != output.const_data_ptr()) own = own.clone();
   Tensors terms;
   for (int source = 0; source < size(); ++source)
-    terms.push_back(source == rank() ? inputs[source] : at::empty_like(output));
-  exchange(terms, inputs);
+    terms.push_back(source == rank() ? own : at::empty_like(output));
+  transfer(terms, inputs);
   combine(output, terms, reduction.op);
 }
 
+void Collectives::reduce_scatter(const at::Tensor& output, Tensors inputs,
+                                 const Reduction& reduction) const {
+  check_agreement({Kind::reduce_scatter, Tensors(size(), output), inputs, 0, reduction.op,
+                   output.scalar_type()});
+  reduce_parts(output, std::move(inputs), reduction);
+}
+
 void Collectives::all_reduce(const at::Tensor& tensor, const Reduction& reduction) const {
-  if (!suits_gloo(tensor.scalar_type())) {
+  const Tensors each(size(), tensor);
+  check_agreement({Kind::all_reduce, each, each, 0, reduction.op, tensor.scalar_type()});
+  if (!suits_gloo(tensor.scalar_type(), reduction.op)) {
     const Tensors parts = shares(tensor);
-    reduce_scatter(parts[rank()], parts, reduction);
-    all_gather(parts, parts[rank()]);
+    reduce_parts(parts[rank()], parts, reduction);
+    transfer(parts, Tensors(size(), parts[rank()]));
     return;
   }
   if (!has_data(tensor)) return;
@@ -125,14 +178,16 @@ void Collectives::all_reduce(const at::Tensor& tensor, const Reduction& reductio
 }
 
 void Collectives::broadcast(const at::Tensor& tensor, int64_t root) const {
+  check_agreement({Kind::broadcast, only(root, tensor),
+                   Tensors(size(), rank() == root ? tensor : at::Tensor()), root});
   if (!has_data(tensor)) return;
   Tensors bytes{tensor.view(at::kByte)};
   gloo_->broadcast(bytes, {.rootRank = root, .timeout = timeout_})->wait();
 }
 
 void Collectives::barrier() const {
-  const at::Tensor token = at::zeros({1}, at::kInt);
-  all_reduce(token, Reduction(Op::SUM, token));
+  const Tensors nothing(size());
+  check_agreement({Kind::barrier, nothing, nothing});
 }
 
 }  // namespace softnpu::distributed

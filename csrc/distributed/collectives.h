@@ -1,11 +1,11 @@
 // Blocking collectives on flat, contiguous CPU tensors, in terms of a Gloo group.
 #pragma once
 
-#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include "distributed/buffers.h"
+#include "distributed/intent.h"
+#include "distributed/links.h"
 
 namespace softnpu::distributed {
-
-using Tensors = std::vector<at::Tensor>;
 
 struct Reduction {
   // Refuses an operation that the tensors' dtypes do not have.
@@ -15,12 +15,11 @@ struct Reduction {
   std::optional<double> factor;  // of PREMUL_SUM, whose `op` is SUM
 };
 
+// Each begins by comparing the ranks' calls. If those do not fit, it raises on every rank, with
+// nothing written and the group still in order.
 class Collectives {
  public:
-  // The tag of exchange(). The program's own messages have the tags above it.
-  static constexpr int kTag = 0;
-
-  Collectives(c10::intrusive_ptr<c10d::Backend> gloo, std::chrono::milliseconds timeout)
+  Collectives(Gloo gloo, std::chrono::milliseconds timeout)
       : gloo_(std::move(gloo)), timeout_(timeout) {}
 
   // Sends sent[r] to each rank r and fills received[r] from it, straight from and into those
@@ -42,7 +41,11 @@ class Collectives {
   int size() const { return gloo_->getSize(); }
 
  private:
-  c10::intrusive_ptr<c10d::Backend> gloo_;
+  void check_agreement(const Intent& intent) const;
+  void transfer(at::TensorList received, at::TensorList sent) const;
+  void reduce_parts(const at::Tensor& output, Tensors inputs, const Reduction& reduction) const;
+
+  Gloo gloo_;
   std::chrono::milliseconds timeout_;
 };
 

@@ -1,6 +1,8 @@
 #include "distributed/process_group.h"
 
-#include <limits>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 #include "runtime/capture.h"
@@ -105,35 +107,32 @@ Handle ProcessGroupHccl::enqueue(const Call& call, const Tensors& outputs, const
     body(group, written.open(), read.open());
     written.write_back();
   };
-  const auto work = begin_work(call.type, call.title, outputs, inputs);
+  Work::Description description = announce(call.type, call.title, outputs, inputs);
+  if (call.results) description.results = *call.results;
+  const WorkPtr work = queue_.new_work(rank_, std::move(description));
+  work->start();
+  add_to_batch(work);
   ++collectives_;
-  queue_.push(work->job(std::move(run)), /*caller_waits=*/!call.asynchronous);
+  queue_.push(work, std::move(run), /*caller_waits=*/!call.asynchronous);
   if (!call.asynchronous) work->wait();
   return work;
 }
 
-// Messages bypass the queue, and each has a thread to wait for it: they may end in any order.
-Handle ProcessGroupHccl::transfer(OpType type, const Tensors& tensors, int tag, const Post& post) {
-  TORCH_CHECK_VALUE(tag >= 0 && tag < std::numeric_limits<int>::max(), "hccl: invalid tag ", tag);
+Handle ProcessGroupHccl::transfer(OpType type, const Tensors& tensors, std::optional<int> peer,
+                                  int tag) {
+  TORCH_CHECK_VALUE(tag >= 0 && tag < Tags::kEnd, "hccl: invalid tag ", tag);
   refuse_in_graph("a send or a receive");
-  const bool receives = type != OpType::SEND;
-  const auto group = gloo();
-  Buffers buffers(sole(tensors), /*written=*/receives);
-  Tensors message = [&] {
-    const PlainDispatch plain;
-    return buffers.open();
-  }();
-  const Handle posted = post(*group, message, Collectives::kTag + 1 + tag);
-  const auto work = receives ? begin_work(type, "hccl:recv", tensors, {})
-                             : begin_work(type, "hccl:send", tensors, tensors);
-  // The group is captured because it holds the connection open.
-  run_apart(work->job([group, posted, work, buffers, receives, timeout = options_->timeout] {
-    posted->wait(timeout);
-    if (!receives) return;
-    work->set_source(posted->sourceRank());
-    buffers.write_back();
-  }));
-  return work;
+  const bool sends = type == OpType::SEND;
+  const Gloo group = gloo();
+  Buffers buffers(sole(tensors), /*written=*/!sends);
+  const auto message = c10::make_intrusive<Message>(
+      rank_,
+      announce(type, sends ? "hccl:send" : "hccl:recv", tensors, sends ? tensors : Tensors()),
+      options_->timeout);
+  sends ? message->send(group, std::move(buffers), *peer, tag, sends_++)
+        : message->receive(group, std::move(buffers), peer, tag);
+  add_to_batch(message);
+  return message;
 }
 
 Handle ProcessGroupHccl::broadcast(Tensors& tensors, const c10d::BroadcastOptions& opts) {
@@ -172,9 +171,21 @@ Handle ProcessGroupHccl::reduce(Tensors& tensors, const c10d::ReduceOptions& opt
 Handle ProcessGroupHccl::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
                                    const c10d::AllgatherOptions& opts) {
   check_parts(sole(outputs), sole(inputs));
-  return enqueue(
-      {OpType::ALLGATHER, "hccl:all_gather", opts}, outputs[0], inputs,
-      [](const auto& group, const auto& out, const auto& in) { group.all_gather(out, in[0]); });
+  Call call{OpType::ALLGATHER, "hccl:all_gather", opts};
+  Tensors written = outputs[0];
+  // As on the chip, the future of equal parts yields them stacked. DDP's hooks rely on that.
+  const at::Tensor& own = inputs[0];
+  const auto is_equal = [&](const at::Tensor& part) { return part.sizes() == own.sizes(); };
+  if (call.asynchronous && std::ranges::all_of(written, is_equal)) {
+    at::DimVector sizes(own.sizes());
+    sizes.insert(sizes.begin(), size_);
+    call.results = {written.emplace_back(at::empty(sizes, own.options()))};
+  }
+  return enqueue(call, written, inputs, [](const auto& group, at::TensorList out, const auto& in) {
+    const at::TensorList parts = out.slice(0, group.size());
+    group.all_gather(parts, in[0]);
+    if (at::Tensor stacked = out.back(); out.size() > parts.size()) at::cat_out(stacked, parts);
+  });
 }
 
 // outputs[r][i] receives inputs[i] of rank r.
@@ -300,72 +311,79 @@ Handle ProcessGroupHccl::barrier(const c10d::BarrierOptions& opts) {
 Handle ProcessGroupHccl::send(Tensors& tensors, int target, int tag) {
   check_rank(target);
   TORCH_CHECK_VALUE(target != rank_, "hccl: rank ", rank_, " cannot send to itself");
-  return transfer(OpType::SEND, tensors, tag, [&](auto& gloo, auto& message, int slot) {
-    return gloo.send(message, target, slot);
-  });
+  return transfer(OpType::SEND, tensors, target, tag);
 }
 
 Handle ProcessGroupHccl::recv(Tensors& tensors, int source, int tag) {
   check_rank(source);
   TORCH_CHECK_VALUE(source != rank_, "hccl: rank ", rank_, " cannot receive from itself");
-  return transfer(OpType::RECV, tensors, tag, [&](auto& gloo, auto& message, int slot) {
-    return gloo.recv(message, source, slot);
-  });
+  return transfer(OpType::RECV, tensors, source, tag);
 }
 
 Handle ProcessGroupHccl::recvAnysource(Tensors& tensors, int tag) {
   TORCH_CHECK_VALUE(size_ > 1, "hccl: there is no other rank to receive from");
-  return transfer(OpType::RECVANYSOURCE, tensors, tag, [](auto& gloo, auto& message, int slot) {
-    return gloo.recvAnysource(message, slot);
-  });
+  return transfer(OpType::RECVANYSOURCE, tensors, std::nullopt, tag);
 }
 
 void ProcessGroupHccl::startCoalescing() {
   const std::scoped_lock lock(mutex_);
-  batch_.emplace();
+  batches_[Work::calling_back()].clear();
 }
 
-c10::intrusive_ptr<Work> ProcessGroupHccl::begin_work(OpType type, const char* title,
-                                                      const Tensors& results,
-                                                      const Tensors& inputs) {
-  auto work = c10::make_intrusive<Work>(rank_, type, title, results);
-  if (runtime::Watcher* watcher = runtime::watcher) {
-    const Tensors& some = results.empty() ? inputs : results;
-    const c10::Device device =
-        some.empty() ? c10::Device(runtime::kNpu, runtime::current_device()) : some[0].device();
-    const c10::Stream stream(c10::Stream::UNSAFE, device, stream_id_);
-    watcher->communicates(stream, title, type == OpType::SEND ? at::TensorList() : results, inputs);
-    work->place_on(stream);
-  }
+void ProcessGroupHccl::add_to_batch(const WorkPtr& work) {
   const std::scoped_lock lock(mutex_);
-  if (batch_) batch_->push_back(work);
-  return work;
+  if (const auto batch = batches_.find(Work::calling_back()); batch != batches_.end())
+    batch->second.push_back(work);
 }
 
 Handle ProcessGroupHccl::endCoalescing() {
-  std::unique_lock lock(mutex_);
-  const auto parts = std::exchange(batch_, std::nullopt);
-  lock.unlock();
-  TORCH_CHECK(parts.has_value(), "hccl: coalescing was not started");
-  const auto all = c10::make_intrusive<Work>(rank_, OpType::COALESCED, nullptr, Tensors());
-  all->follow(*parts);
-  return all;
+  const std::scoped_lock lock(mutex_);
+  const auto batch = batches_.extract(Work::calling_back());
+  TORCH_CHECK(batch, "hccl: coalescing was not started");
+  return c10::make_intrusive<Batch>(rank_, std::move(batch.mapped()));
 }
 
+// Tells a watcher of the call.
+Work::Description ProcessGroupHccl::announce(OpType type, const char* title, const Tensors& results,
+                                             const Tensors& inputs) const {
+  const Tensors& some = results.empty() ? inputs : results;
+  const c10::Device device =
+      some.empty() ? c10::Device(runtime::kNpu, runtime::current_device()) : some[0].device();
+  const c10::Stream stream(c10::Stream::UNSAFE, device, stream_id_);
+  runtime::notify(&runtime::Watcher::communicates, stream, title,
+                  type == OpType::SEND ? at::TensorList() : results, inputs);
+  return {type, title, stream, results};
+}
+
+std::vector<WorkPtr> ProcessGroupHccl::works_under_way() const {
+  std::vector<WorkPtr> works = Work::under_way();
+  std::erase_if(works, [&](const WorkPtr& work) { return work->stream().id() != stream_id_; });
+  return works;
+}
+
+// The connections close when the messages that are under way have let go of the Gloo group.
 void ProcessGroupHccl::shutdown() {
   queue_.drain();
-  abort();
-}
-
-// The connections close when the calls that are under way have let go of the Gloo group.
-void ProcessGroupHccl::abort() {
+  for (const WorkPtr& work : works_under_way()) work->start_timeout();
   const std::scoped_lock lock(mutex_);
   gloo_.reset();
 }
 
-c10::intrusive_ptr<c10d::Backend> ProcessGroupHccl::gloo() {
+void ProcessGroupHccl::abort() {
+  std::unique_lock lock(mutex_);
+  const Gloo group = std::exchange(gloo_, {});
+  is_aborted_ = true;
+  lock.unlock();
+  const std::vector<WorkPtr> works = works_under_way();
+  for (const WorkPtr& work : works) work->end(backend_error("this process group was aborted"));
+  if (group) close_connections(*group);
+  for (const WorkPtr& work : works) work->abort();
+}
+
+Gloo ProcessGroupHccl::gloo() {
   const std::scoped_lock lock(mutex_);
-  TORCH_CHECK(gloo_, "hccl: this process group was destroyed");
+  TORCH_CHECK_WITH(DistBackendError, gloo_, "hccl: this process group was ",
+                   is_aborted_ ? "aborted" : "destroyed");
   return gloo_;
 }
 

@@ -4,7 +4,9 @@
 #include <map>
 #include <variant>
 
-#include "distributed/work.h"
+#include "distributed/collectives.h"
+#include "distributed/message.h"
+#include "distributed/queue.h"
 
 namespace softnpu::distributed {
 
@@ -99,16 +101,18 @@ class ProcessGroupHccl : public c10d::Backend {
     const char* title;
     std::chrono::milliseconds timeout;
     bool asynchronous;
+    std::optional<Tensors> results;  // of its future, if those are not its outputs
   };
   // Receives the flat aliases of the outputs and of the inputs.
   using Body = std::function<void(const Collectives&, const Tensors&, const Tensors&)>;
-  using Post = std::function<Handle(c10d::Backend& gloo, Tensors& message, int tag)>;
 
   Handle enqueue(const Call& call, const Tensors& outputs, const Tensors& inputs, Body body);
-  Handle transfer(c10d::OpType type, const Tensors& tensors, int tag, const Post& post);
-  c10::intrusive_ptr<c10d::Backend> gloo();
-  c10::intrusive_ptr<Work> begin_work(c10d::OpType type, const char* title, const Tensors& results,
-                                      const Tensors& inputs);
+  Handle transfer(c10d::OpType type, const Tensors& tensors, std::optional<int> peer, int tag);
+  Gloo gloo();
+  Work::Description announce(c10d::OpType type, const char* title, const Tensors& results,
+                             const Tensors& inputs) const;
+  void add_to_batch(const WorkPtr& work);
+  std::vector<WorkPtr> works_under_way() const;
   void check_rank(int64_t rank) const;
   void check_parts(const Tensors& parts, const at::Tensor& own) const;
   void check_whole(const Tensors& wholes, const Tensors& parts) const;
@@ -120,10 +124,12 @@ class ProcessGroupHccl : public c10d::Backend {
   c10::StreamId stream_id_;  // of the stream that the group would have on the chip
   Queue queue_;
   std::atomic<uint64_t> collectives_ = 0;
+  std::atomic<uint64_t> sends_ = 0;
 
   std::mutex mutex_;  // guards what follows
-  c10::intrusive_ptr<c10d::Backend> gloo_;
-  std::optional<std::vector<c10::intrusive_ptr<Work>>> batch_;
+  Gloo gloo_;
+  bool is_aborted_ = false;
+  std::map<const Work*, std::vector<WorkPtr>> batches_;  // the program's, and each callback's
   std::string communicator_name_;
 };
 

@@ -1,18 +1,16 @@
-// The threads on which communication proceeds while the program computes.
+// The order of a group's collectives, which must be the same on every rank.
+//
+// On the chip a collective's future is ready at once, so a callback runs where it is attached, and
+// the collectives that it calls take their turn there. Here a callback has to wait for the data. So
+// once a future is handed out, later calls are held back until the callbacks attached before them
+// have returned, and what those call goes first.
 #pragma once
 
-#include <functional>
-#include <memory>
+#include "distributed/work.h"
 
 namespace softnpu::distributed {
 
-// `finish` announces the outcome of `run`, and may call into Python. Neither throws.
-struct Job {
-  std::function<void()> run;
-  std::function<void()> finish;
-};
-
-// Runs jobs one at a time, in the order of their arrival, like the chip's communication stream.
+// Runs collectives one at a time, like the chip's communication stream.
 class Queue {
  public:
   Queue();
@@ -20,20 +18,17 @@ class Queue {
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
 
-  // A caller that is going to wait anyway runs the job itself, if nothing is ahead of it.
-  void push(Job job, bool caller_waits);
+  // A work that is to be pushed here.
+  WorkPtr new_work(int rank, Work::Description description);
+  // A caller that is going to wait anyway runs `body` itself, if nothing is ahead of it. A callback
+  // always waits.
+  void push(const WorkPtr& work, std::function<void()> body, bool caller_waits);
   void drain();
 
  private:
   struct State;
+  class Collective;
   std::shared_ptr<State> state_;
 };
-
-// Runs a job on a thread of its own.
-void run_apart(Job job);
-
-// Waits for the jobs that are finishing, and keeps other threads from finishing any more. Python
-// ends a thread that enters it during shutdown, which would abort the process.
-void stop_finishing();
 
 }  // namespace softnpu::distributed

@@ -1,66 +1,100 @@
-// One call's tensors as Gloo sees them, and the handle by which the program waits for it.
+// The handle by which the program waits for one call.
 #pragma once
 
-#include <c10/core/DeviceGuard.h>
+#include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include "distributed/collectives.h"
-#include "distributed/queue.h"
+#include "distributed/background.h"
+#include "distributed/buffers.h"
 
 namespace softnpu::distributed {
 
-// CPU aliases of device tensors. Only those that are not contiguous are ever copied.
-class Buffers {
- public:
-  Buffers(at::TensorList tensors, bool written);
+using Timeout = std::chrono::milliseconds;
 
-  // The flat, contiguous form of each tensor.
-  Tensors open();
-  // Brings what was written to any copies back to the device tensors.
-  void write_back() const;
+class Work;
+using WorkPtr = c10::intrusive_ptr<Work>;
 
- private:
-  Tensors aliases_;
-  Tensors packed_;
-};
-
-// Hides autograd, autocast and dispatch modes from the arithmetic on aliases.
-struct PlainDispatch {
-  c10::impl::ForceDispatchKeyGuard guard{
-      c10::default_included_set,
-      c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView};
-};
+// A DistBackendError.
+std::exception_ptr backend_error(const std::string& message);
 
 class Work : public c10d::Work {
  public:
-  // `title` names the call in a profile. The future yields `results`.
-  Work(int rank, c10d::OpType type, const char* title, Tensors results);
+  struct Description {
+    c10d::OpType type;
+    const char* title;   // in a profile
+    c10::Stream stream;  // that the group would have on the chip
+    Tensors results;     // that the future yields
+  };
 
+  Work(int rank, Description description);
   ~Work() override;
 
-  // Tells a watcher that this work is now the last on its group's stream.
-  void place_on(c10::Stream stream);
+  // From now until it ends, synchronizing the device waits for it.
+  void start();
+  static std::vector<WorkPtr> under_way();
+  // The work whose future's callbacks this thread is running, if any.
+  static const Work* calling_back();
 
-  // The job that runs `body`, and then completes this work with its outcome.
+  // The job that runs `body`, and then ends this work with its outcome.
   Job job(std::function<void()> body);
-  // Completes this work once all of `parts` are complete.
-  void follow(const std::vector<c10::intrusive_ptr<Work>>& parts);
+  // Only the first call counts. Callbacks get a thread of their own, since they may wait for
+  // anything.
+  void end(const std::exception_ptr& error);
+  // False if the time ran out.
+  bool await_end(Timeout timeout);
 
+  // Nobody may be left to wait for it, so it must end by itself.
+  virtual void start_timeout() {}
+  // Whether it cannot start until this thread's callback has returned.
+  virtual bool follows_this_callback() const { return false; }
+  c10::Stream stream() const { return stream_; }
+
+  // A timeout that is given here leaves the work under way.
+  bool wait(Timeout timeout = kNoTimeout) override;
+  void synchronize() override { wait(); }
+  void blockCurrentStream() override { wait(); }
+  void abort() override {}
   bool isCompleted() override;
-  void synchronize() override;
   bool isSuccess() const override { return !future_->hasError(); }
   std::exception_ptr exception() const override { return future_->exception_ptr(); }
   Tensors result() override { return results_; }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
-  int sourceRank() const override { return source_; }
-  void set_source(int rank) { source_ = rank; }
+
+ protected:
+  // Both or neither is called: the program may attach callbacks, and they have all returned.
+  virtual void future_taken() = 0;
+  virtual void callbacks_returned() {}
+
+  c10::ivalue::Future& future() const { return *future_; }
 
  private:
-  void complete(const std::exception_ptr& error);
+  void complete_future(const std::exception_ptr& error);
 
+  c10::Stream stream_;
   Tensors results_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
-  std::atomic<int> source_ = -1;
-  std::optional<c10::Stream> stream_;
+
+  std::mutex ending_;  // guards what follows
+  bool is_future_taken_ = false;
+  bool has_ended_ = false;
+};
+
+// The calls between startCoalescing and endCoalescing.
+class Batch final : public c10d::Work {
+ public:
+  Batch(int rank, std::vector<WorkPtr> parts)
+      : c10d::Work(rank, c10d::OpType::COALESCED), parts_(std::move(parts)) {}
+
+  bool wait(Timeout timeout = kNoTimeout) override;
+  void synchronize() override { wait(); }
+  void blockCurrentStream() override { wait(); }
+  bool isCompleted() override;
+  bool isSuccess() const override { return !exception(); }
+  std::exception_ptr exception() const override;
+  Tensors result() override { return {}; }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+
+ private:
+  std::vector<WorkPtr> parts_;
 };
 
 }  // namespace softnpu::distributed

@@ -5,10 +5,10 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/ScopeExit.h>
 
-#include "bridge/plan.h"
 #include "runtime/allocator.h"
 #include "runtime/capture.h"
 #include "runtime/device.h"
+#include "runtime/sync_debug.h"
 
 namespace softnpu::graph {
 namespace {
@@ -124,6 +124,7 @@ void Graph::run_segment(size_t index) const {
   const c10::impl::ForceDispatchKeyGuard keys(c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
                                               c10::autograd_dispatch_keyset_with_ADInplaceOrView |
                                                   c10::autocast_dispatch_keyset | c10::python_ks);
+  const runtime::InsideKernel inside;
   for (const Step& step : segments.at(index)) step.run();
 }
 

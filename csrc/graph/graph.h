@@ -9,11 +9,14 @@
 #include <memory>
 #include <unordered_map>
 
+#include "bridge/plan.h"
+
 namespace softnpu::graph {
 
 // What observers of the dispatcher see round the steps of a replay.
 inline constexpr const char* kReplayRecord = "NPUGraph::replay";
 
+using bridge::visit_tensors;
 using Values = std::vector<c10::IValue>;
 
 // A storage, as a graph knows it. One that was made during the capture is held weakly: once the
@@ -81,16 +84,5 @@ struct Graph {
   std::unordered_map<const c10::StorageImpl*, std::weak_ptr<Buffer>> buffers;
   size_t steps_recorded = 0;
 };
-
-template <class Visit>
-void visit_tensors(const c10::IValue& value, const Visit& visit) {
-  if (value.isTensor()) {
-    visit(value.toTensor());
-  } else if (value.isTensorList() || value.isOptionalTensorList()) {
-    for (const c10::IValue& element : value.toListRef()) {
-      if (element.isTensor()) visit(element.toTensor());
-    }
-  }
-}
 
 }  // namespace softnpu::graph

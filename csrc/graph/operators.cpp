@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bridge/compound.h"
+#include "bridge/host_waits.h"
 #include "runtime/capture.h"
 
 namespace softnpu::graph {
@@ -22,23 +23,37 @@ bool copies_to_host(const c10::FunctionSchema& schema, const Values& arguments) 
   return device.isDevice() && device.toDevice().is_cpu();
 }
 
+// Whether each writes slots.
+std::unordered_map<std::string, bool>& declared_operators() {
+  static std::unordered_map<std::string, bool> operators;
+  return operators;
+}
+
+// Only a kernel's place of registration tells. For torch.library that is a Python file, a name in
+// angle brackets, or /dev/null.
+bool is_written_in_python(const c10::OperatorHandle& op) {
+  if (!op.hasComputedKernelForDispatchKey(c10::DispatchKey::PrivateUse1)) return false;
+  const std::string place =
+      op.getComputedKernelForDispatchKey(c10::DispatchKey::PrivateUse1).debug();
+  return std::ranges::any_of(std::array{".py:", ">:", "/dev/null:"},
+                             [&](const char* mark) { return place.find(mark) != place.npos; });
+}
+
+Writes writes_of(const c10::OperatorHandle& op) {
+  const std::string& name = op.schema().name();
+  if (name.starts_with("aten::")) {
+    const bool by_index = name.ends_with('_') && bridge::rules_for(name.substr(6)).writes_by_index;
+    return by_index ? Writes::by_index : Writes::whole;
+  }
+  const auto declared = declared_operators().find(c10::toString(op.operator_name()));
+  if (declared == declared_operators().end()) return Writes::unknown;
+  return declared->second ? Writes::slots : Writes::whole;
+}
+
 }  // namespace
 
-// PyTorch's tag covers every call of an operator; these are the calls that it wrongs.
-bool has_dynamic_shape(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
-  const c10::FunctionSchema& schema = op.schema();
-  if (!op.hasTag(at::Tag::dynamic_output_shape)) return false;
-  if (schema.name() == "aten::index") {
-    bool has_mask = false;
-    visit_tensors(arguments[1], [&](const at::Tensor& index) {
-      has_mask |= index.defined() && index.is_privateuseone() &&
-                  (index.scalar_type() == at::kBool || index.scalar_type() == at::kByte);
-    });
-    return has_mask;
-  }
-  if (schema.name() == "aten::one_hot") return arguments[1].toInt() < 0;
-  if (schema.name() == "aten::_ctc_loss") return device_in(arguments[2]).has_value();
-  return named(schema, arguments, "output_size").isNone();
+void declare_writes(const std::string& name, bool writes_slots) {
+  declared_operators()[name] = writes_slots;
 }
 
 std::optional<c10::Device> device_in(const c10::IValue& value) {
@@ -55,8 +70,9 @@ bool is_device_work(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> ar
                           !op.hasKernelForDispatchKey(c10::DispatchKey::PrivateUse1);
   return !decomposes && !op.hasTag(at::Tag::inplace_view) &&
          op.schema().name() != "aten::record_stream" &&
-         std::ranges::any_of(arguments,
-                             [](const c10::IValue& value) { return device_in(value).has_value(); });
+         std::ranges::any_of(
+             arguments, [](const c10::IValue& value) { return device_in(value).has_value(); }) &&
+         !is_written_in_python(op);
 }
 
 Traits checked_traits(const c10::OperatorHandle& op, const Values& arguments) {
@@ -64,21 +80,21 @@ Traits checked_traits(const c10::OperatorHandle& op, const Values& arguments) {
   const std::string& name = schema.name();
   const c10::IValue non_blocking = named(schema, arguments, "non_blocking");
   Traits traits{
+      .writes = writes_of(op),
       .only_allocates = name.starts_with("aten::empty") || name.starts_with("aten::new_empty"),
       .shares_host_memory = non_blocking.isBool() && non_blocking.toBool()};
   if (op.hasTag(at::Tag::data_dependent_output))
     runtime::refuse_during_capture("Reading a tensor's value, as item() does (" + name + "),");
-  if (has_dynamic_shape(op, arguments))
+  if (bridge::has_dynamic_shape(op, arguments))
     runtime::refuse_during_capture("A result whose shape depends on the data (" + name + ")");
   if (copies_to_host(schema, arguments) && !traits.shares_host_memory)
     runtime::refuse_during_capture("A blocking copy to the host");
 
-  // Schemas outside ATen often hide their writes, and batch norm's hide those to its statistics.
-  const bool is_aten = name.starts_with("aten::");
+  // Batch norm's schemas hide the writes to its statistics.
   for (size_t i = 0; i < arguments.size(); ++i) {
     visit_tensors(arguments[i], [&](const at::Tensor& tensor) { check_dense(name, tensor); });
     const c10::Argument& argument = schema.arguments()[i];
-    if (!is_aten || argument.name().starts_with("running_") ||
+    if (traits.writes == Writes::unknown || argument.name().starts_with("running_") ||
         (argument.alias_info() != nullptr && argument.alias_info()->isWrite()))
       traits.written.push_back(i);
   }

@@ -1,16 +1,13 @@
 #include "graph/recorder.h"
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
-#include <cstring>
 #include <mutex>
-#include <ranges>
 #include <set>
 
-#include "bridge/plan.h"
 #include "graph/operators.h"
+#include "graph/undo_log.h"
 #include "runtime/capture.h"
 #include "runtime/device.h"
 #include "runtime/generator.h"
@@ -29,37 +26,6 @@ const c10::StorageImpl* identity(const at::Tensor& tensor) {
   return tensor.storage().unsafeGetStorageImpl();
 }
 
-// The bytes under a tensor, before a call that may write to them.
-class Backup {
- public:
-  explicit Backup(const at::Tensor& tensor)
-      : storage_(tensor.storage()), begin_(tensor.storage_offset() * tensor.itemsize()) {
-    const size_t size =
-        at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize());
-    if (size > 0 && fits(size)) bytes_.assign(data(), data() + size);
-  }
-
-  bool is_needed() const {
-    return !bytes_.empty() && fits(bytes_.size()) &&
-           std::memcmp(data(), bytes_.data(), bytes_.size()) != 0;
-  }
-
-  void restore() const {
-    if (!is_needed()) return;
-    std::memcpy(static_cast<char*>(storage_.mutable_data()) + begin_, bytes_.data(), bytes_.size());
-  }
-
-  auto extent() const { return std::tuple(storage_.unsafeGetStorageImpl(), begin_, bytes_.size()); }
-
- private:
-  bool fits(size_t size) const { return begin_ + size <= storage_.nbytes(); }
-  const char* data() const { return static_cast<const char*>(storage_.data()) + begin_; }
-
-  c10::Storage storage_;
-  size_t begin_;
-  std::vector<char> bytes_;
-};
-
 class Recorder {
  public:
   Recorder(std::shared_ptr<Graph> graph, std::optional<size_t> updated_segment)
@@ -72,19 +38,17 @@ class Recorder {
   // Runs the step on `values`, which become its results.
   void record(Step step, const Traits& traits, Values& values) {
     const Values arguments = values;
-    std::vector<Backup> backups = back_up(arguments, traits);
     const std::shared_ptr<RandomSource> source = source_of(generator_for(arguments));
     const uint64_t offset = source->generator.get_offset();
     step.device = runtime::current_device();
     step.number = ++graph_->steps_recorded;
-    {
+    const auto is_earlier = [&](const at::Tensor& tensor) {
+      return has_memory(tensor) && !created_.contains(identity(tensor));
+    };
+    undo_log_.run(traits, arguments, is_earlier, [&] {
       const c10::impl::ExcludeDispatchKeyGuard whole_call(kCaptureKey);
       step.call(values);
-    }
-    for (Backup& backup : backups) {
-      if (backup.is_needed() && backed_up_.insert(backup.extent()).second)
-        backups_.push_back(std::move(backup));
-    }
+    });
     if (source->generator.get_offset() != offset) {
       TORCH_CHECK(!updated_segment_, step.name,
                   " draws random numbers, so it cannot update a task group.");
@@ -104,7 +68,7 @@ class Recorder {
   }
 
   void finish() {
-    for (const Backup& backup : backups_ | std::views::reverse) backup.restore();
+    undo_log_.undo();
     for (const auto& source : sources_) {
       source->length = source->generator.get_offset() - source->start;
       source->generator.set_offset(source->start);
@@ -120,17 +84,6 @@ class Recorder {
   }
 
  private:
-  std::vector<Backup> back_up(const Values& arguments, const Traits& traits) const {
-    std::vector<Backup> backups;
-    for (const size_t index : traits.written) {
-      visit_tensors(arguments[index], [&](const at::Tensor& tensor) {
-        if (has_memory(tensor) && !created_.contains(identity(tensor)))
-          backups.emplace_back(tensor);
-      });
-    }
-    return backups;
-  }
-
   static at::Generator generator_for(const Values& arguments) {
     std::optional<c10::Device> device;
     for (const c10::IValue& value : arguments) {
@@ -223,8 +176,7 @@ class Recorder {
   std::vector<std::vector<Step>> segments_{1};
   std::vector<std::shared_ptr<RandomSource>> sources_;
   std::unordered_map<const c10::StorageImpl*, std::shared_ptr<Buffer>> created_;
-  std::vector<Backup> backups_;
-  std::set<std::tuple<c10::StorageImpl*, size_t, size_t>> backed_up_;
+  UndoLog undo_log_;
 };
 
 // Not thread-local, because a backward pass may run on the engine's threads.

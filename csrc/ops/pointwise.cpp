@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "bridge/alias.h"
 #include "ops/tensors.h"
 
 namespace softnpu::ops {
@@ -30,12 +31,10 @@ bool are_flat(Operands operands) {
 template <class Inputs>
 Pointwise flat_call(kernels::Function function, kernels::Constants constants, const at::Tensor& out,
                     const Inputs& inputs) {
-  Pointwise call{function,
-                 constants,
-                 {out.mutable_data_ptr(), kernel_dtype(out.scalar_type()), 1, out.numel()},
-                 {}};
+  Pointwise call{
+      function, constants, {output_data(out), kernel_dtype(out.scalar_type()), 1, out.numel()}, {}};
   std::ranges::transform(inputs, call.inputs.begin(), [&](const at::Tensor& input) {
-    return Matrix{const_cast<void*>(input.const_data_ptr()), call.out.dtype, 1, call.out.cols};
+    return Matrix{input_data(input), call.out.dtype, 1, call.out.cols};
   });
   call.streams = out.nbytes() >= kStreamedBytes && call.out.data != call.inputs[0].data;
   return call;
@@ -64,7 +63,10 @@ void run_flat(at::ArrayRef<Pointwise> calls) {
 at::Tensor map_strided(const Pointwise& call, const at::Tensor& out, Operands inputs) {
   at::TensorIteratorConfig config;
   config.add_output(out).resize_outputs(!out.defined());
-  for (const at::Tensor& input : inputs) config.add_const_input(input);
+  for (const at::Tensor& input : inputs) {
+    bridge::check_storage(input);
+    config.add_const_input(input);
+  }
   at::TensorIterator iterator = config.build();
 
   const kernels::Dtype dtype = kernel_dtype(iterator.dtype());

@@ -3,8 +3,10 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/OpMathType.h>
 #include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/TracerMode.h>
 #include <ATen/native/Resize.h>
 
+#include "bridge/alias.h"
 #include "bridge/host_call.h"
 #include "runtime/allocator.h"
 #include "runtime/device.h"
@@ -33,21 +35,29 @@ at::Tensor with_default_format(at::TensorBase tensor) {
 
 }  // namespace
 
+void* input_data(const at::Tensor& tensor) {
+  bridge::check_storage(tensor);
+  return const_cast<void*>(tensor.const_data_ptr());
+}
+
+void* output_data(const at::Tensor& tensor) {
+  bridge::check_storage(tensor);
+  return tensor.mutable_data_ptr();
+}
+
 kernels::Matrix input_matrix(const at::Tensor& tensor) {
-  return tensor.defined() ? matrix_over(tensor, const_cast<void*>(tensor.const_data_ptr()))
-                          : kernels::Matrix{};
+  return tensor.defined() ? matrix_over(tensor, input_data(tensor)) : kernels::Matrix{};
 }
 
 kernels::Matrix output_matrix(const at::Tensor& tensor) {
-  return tensor.defined() ? matrix_over(tensor, tensor.mutable_data_ptr()) : kernels::Matrix{};
+  return tensor.defined() ? matrix_over(tensor, output_data(tensor)) : kernels::Matrix{};
 }
 
 InputRows::InputRows(const at::Tensor& tensor, int64_t width) {
   if (!tensor.defined()) return;
   const int64_t rows = tensor.numel() / width;
   if (tensor.is_contiguous()) {
-    matrix_ = {const_cast<void*>(tensor.const_data_ptr()), kernel_dtype(tensor.scalar_type()), rows,
-               width, width};
+    matrix_ = {input_data(tensor), kernel_dtype(tensor.scalar_type()), rows, width, width};
   } else {
     copy_ = tensor.reshape({rows, width});
     matrix_ = input_matrix(copy_);
@@ -56,8 +66,8 @@ InputRows::InputRows(const at::Tensor& tensor, int64_t width) {
 
 kernels::Matrix output_rows(const at::Tensor& tensor, int64_t width) {
   if (!tensor.defined()) return {};
-  return {tensor.mutable_data_ptr(), kernel_dtype(tensor.scalar_type()), tensor.numel() / width,
-          width, width};
+  return {output_data(tensor), kernel_dtype(tensor.scalar_type()), tensor.numel() / width, width,
+          width};
 }
 
 at::Tensor empty_on(c10::Device device, at::IntArrayRef sizes, at::ScalarType dtype,
@@ -97,7 +107,7 @@ void check_same_device(std::string_view op, c10::Device device, at::ArrayRef<at:
 bool is_plain(const at::Tensor& tensor) {
   if (!tensor.defined()) return true;
   return !at::isTensorSubclassLike(tensor) && !tensor._fw_grad(/*level=*/0).defined() &&
-         !tensor._is_zerotensor() && !tensor.is_neg();
+         !tensor._is_zerotensor() && !tensor.is_neg() && !at::tracer::impl::is_dispatch_enabled();
 }
 
 }  // namespace softnpu::ops

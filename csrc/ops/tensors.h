@@ -19,6 +19,10 @@ constexpr kernels::Dtype kernel_dtype(at::ScalarType dtype) {
   return dtype == at::kHalf ? kernels::Dtype::f16 : kernels::Dtype::bf16;
 }
 
+// A tensor's first element. These throw if its storage was freed, and so do all that follow.
+void* input_data(const at::Tensor& tensor);
+void* output_data(const at::Tensor& tensor);
+
 // The last two dimensions of a tensor; a vector is one row. Absent for an undefined tensor.
 kernels::Matrix input_matrix(const at::Tensor& tensor);
 kernels::Matrix output_matrix(const at::Tensor& tensor);
@@ -59,7 +63,8 @@ at::Tensor& copy_into(at::Tensor& out, const at::Tensor& result);
 void check_same_device(std::string_view op, c10::Device device, at::ArrayRef<at::Tensor> tensors);
 
 // Whether a kernel that PyTorch cannot see into may take the tensor. If not, it belongs to a
-// transform, a subclass, a dispatch mode or forward-mode AD, which need a composition of operators.
+// transform, a subclass, a dispatch mode, a trace or forward-mode AD, which need a composition of
+// operators.
 bool is_plain(const at::Tensor& tensor);
 
 }  // namespace softnpu::ops

@@ -65,6 +65,7 @@ void bind_distributed(py::module_& module) {
           py::arg("rankid"), py::arg("init_comm") = true)
       // new_group calls this on the ranks that stay outside, which have nothing to do.
       .def("perform_nocolor_split", [](const Group& /*self*/, c10::Device /*device*/) {});
+  module.def("is_in_callback", [] { return distributed::Work::calling_back() != nullptr; });
   module.def("stop_finishing_collectives", distributed::stop_finishing,
              py::call_guard<py::gil_scoped_release>());
 }

@@ -18,6 +18,7 @@
 #include "runtime/guard.h"
 #include "runtime/pinned_memory.h"
 #include "runtime/sharing.h"
+#include "runtime/sync_debug.h"
 
 namespace softnpu::python {
 namespace {
@@ -54,9 +55,15 @@ void bind_devices(py::module_& module) {
   module.def("chip_from_environment", [] { return runtime::chip_from_environment().name; });
   module.def("memory_from_environment", runtime::memory_from_environment);
   module.def("size_in_bytes", runtime::size_in_bytes);
-  module.def("synchronize", [](c10::DeviceIndex device) {
-    c10::impl::getDeviceGuardImpl(runtime::kNpu)->synchronizeDevice(device);
-  });
+  module.def(
+      "synchronize",
+      [](c10::DeviceIndex device) {
+        c10::impl::getDeviceGuardImpl(runtime::kNpu)->synchronizeDevice(device);
+      },
+      py::call_guard<py::gil_scoped_release>());
+  module.def("sync_debug_mode", [] { return static_cast<int>(runtime::sync_debug_mode.load()); });
+  module.def("set_sync_debug_mode",
+             [](int mode) { runtime::sync_debug_mode = runtime::SyncDebugMode(mode); });
   module.def("default_generator", runtime::default_generator);
   module.attr("MAX_DEVICES") = runtime::kMaxDevices;
   module.def("start_autograd_engine", runtime::start_autograd_engine);

@@ -21,6 +21,7 @@ std::deque<BlockCache>& caches() {
 }
 
 thread_local bool redirecting = false;
+std::atomic<bool> ever_allocated = false;
 
 void report_to_profiler(Block& block, int64_t change) {
   if (!c10::memoryProfilingEnabled()) return;
@@ -45,6 +46,7 @@ size_t presented_capacity(const BlockCache& cache) {
 
 c10::DataPtr allocate_block(size_t bytes, c10::Device label) {
   initialize();
+  if (!ever_allocated) ever_allocated = true;
   if (bytes == 0) return {nullptr, nullptr, free_block, label};
   const c10::DeviceIndex device = current_device();
   BlockCache& cache = caches()[device];
@@ -85,6 +87,20 @@ class DeviceAllocator final : public c10::DeviceAllocator {
     const size_t reserved = cache.stats().reserved_bytes[0].current;
     const size_t capacity = presented_capacity(cache);
     return {capacity - std::min(capacity, reserved), capacity};
+  }
+};
+
+class OneDeviceAllocator final : public c10::Allocator {
+ public:
+  c10::DeviceIndex index = 0;
+
+  c10::DataPtr allocate(size_t bytes) override {
+    const DeviceScope scope({kNpu, index});
+    return device_allocator().allocate(bytes);
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return free_block; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
   }
 };
 
@@ -137,6 +153,17 @@ c10::Allocator& device_allocator() {
   return *allocator;
 }
 
+c10::Allocator& allocator_on(c10::DeviceIndex device) {
+  static auto* allocators = [] {
+    auto* all = new std::array<OneDeviceAllocator, kMaxDevices>;
+    for (c10::DeviceIndex index = 0; index < kMaxDevices; ++index) (*all)[index].index = index;
+    return all;
+  }();
+  return allocators->at(device);
+}
+
+bool has_ever_allocated() { return ever_allocated; }
+
 c10::Allocator& host_labelled_allocator() {
   static auto* allocator = new HostLabelledAllocator;
   return *allocator;
@@ -153,7 +180,7 @@ BlockCache& cache_of(c10::DeviceIndex device) {
 
 std::optional<c10::DeviceIndex> device_holding(const void* address) {
   for (size_t device = 0; device < caches().size(); ++device) {
-    if (caches()[device].holds(address)) return static_cast<c10::DeviceIndex>(device);
+    if (caches()[device].contains(address)) return static_cast<c10::DeviceIndex>(device);
   }
   return std::nullopt;
 }
@@ -167,6 +194,10 @@ Block* block_of(const c10::TensorImpl& tensor) {
   const c10::Storage& storage = tensor.unsafe_storage();
   return storage ? block_of(storage.unsafeGetStorageImpl()->_mutable_data_ptr_no_checks())
                  : nullptr;
+}
+
+std::shared_ptr<void> hold_memory(const c10::Storage& storage) {
+  return caches()[storage.device().index()].hold(storage.data());
 }
 
 void resize_storage(c10::StorageImpl& storage, size_t bytes) {

@@ -9,8 +9,9 @@
 #include "runtime/settings.h"
 
 namespace c10 {
+struct Storage;
 struct StorageImpl;
-}
+}  // namespace c10
 
 namespace softnpu::runtime {
 
@@ -21,6 +22,10 @@ void start_allocator(const Settings& settings);
 
 // Allocates on the current device.
 c10::Allocator& device_allocator();
+c10::Allocator& allocator_on(c10::DeviceIndex device);
+
+// Whether this process, or the one that it was forked from, has had a tensor on a device.
+bool has_ever_allocated();
 
 // The same memory, labelled as the CPU's, for ATen's CPU kernels to write their results into.
 c10::Allocator& host_labelled_allocator();
@@ -43,6 +48,9 @@ std::optional<c10::DeviceIndex> device_holding(const void* address);
 // Null unless the memory is a whole block of ours.
 Block* block_of(const c10::DataPtr& memory);
 Block* block_of(const c10::TensorImpl& tensor);
+
+// Until the result is dropped, the storage's present memory stays valid, even if it is freed.
+std::shared_ptr<void> hold_memory(const c10::Storage& storage);
 
 // Keeps the contents that fit.
 void resize_storage(c10::StorageImpl& storage, size_t bytes);

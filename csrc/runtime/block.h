@@ -18,8 +18,9 @@ constexpr size_t in_units(size_t bytes) { return (bytes + kUnit - 1) / kUnit * k
 
 struct alignas(64) Block {
   size_t capacity;         // bytes of data
-  size_t requested = 0;    // 0 while the block is cached
+  size_t requested = 0;    // 0 once the block is freed
   uint64_t cached_at = 0;  // the cache's clock, for evicting the oldest
+  uint32_t holds = 0;      // while there are any, it is not cached when it is freed
   c10::DeviceIndex device;
   Format format = Format::undefined;
 

@@ -69,6 +69,11 @@ Block* BlockCache::take(size_t bytes) {
 void BlockCache::give_back(Block* block) {
   const std::scoped_lock lock(mutex_);
   count(*block, -1);
+  block->requested = 0;
+  if (block->holds == 0) cache(block);
+}
+
+void BlockCache::cache(Block* block) {
   block->set_requested(0);
   const size_t size_class = class_of(block->capacity);
   if (block->capacity != class_capacity(size_class)) return destroy(block);
@@ -162,12 +167,28 @@ void BlockCache::release_cached() {
   evict_down_to(0);
 }
 
-bool BlockCache::holds(const void* address) {
-  const std::scoped_lock lock(mutex_);
+Block* BlockCache::find(const void* address) const {
   const auto after = blocks_.upper_bound(address);
-  if (after == blocks_.begin()) return false;
+  if (after == blocks_.begin()) return nullptr;
   Block* block = *std::prev(after);
-  return std::less<>()(address, static_cast<char*>(block->data()) + block->capacity);
+  const char* end = static_cast<char*>(block->data()) + block->capacity;
+  return std::less<>()(address, end) ? block : nullptr;
+}
+
+bool BlockCache::contains(const void* address) {
+  const std::scoped_lock lock(mutex_);
+  return find(address) != nullptr;
+}
+
+std::shared_ptr<void> BlockCache::hold(const void* address) {
+  const std::scoped_lock lock(mutex_);
+  Block* block = find(address);
+  if (block == nullptr) return nullptr;
+  ++block->holds;
+  return {block, [this](Block* held) {
+            const std::scoped_lock lock(mutex_);
+            if (--held->holds == 0 && held->requested == 0) cache(held);
+          }};
 }
 
 double BlockCache::fraction() {

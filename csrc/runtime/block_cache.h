@@ -35,7 +35,9 @@ class BlockCache {
   void release_cached();
 
   // Whether the address lies in one of this device's blocks.
-  bool holds(const void* address);
+  bool contains(const void* address);
+  // Keeps that block from being reused until the result is dropped. Null if there is none.
+  std::shared_ptr<void> hold(const void* address);
 
   size_t capacity() const { return capacity_; }
   double fraction();
@@ -50,6 +52,8 @@ class BlockCache {
   std::mutex& mutex() { return mutex_; }
 
  private:
+  Block* find(const void* address) const;
+  void cache(Block* block);
   Block* reuse(size_t size_class);
   Block* create(size_t capacity, size_t bytes);
   void evict_down_to(size_t reserved);

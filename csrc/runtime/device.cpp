@@ -46,9 +46,8 @@ const Settings& initialize() {
 }
 
 Chip presented_chip() {
-  const Chip& chip = initialize().chip;
-  const Watcher* listening = watcher;
-  return listening != nullptr ? listening->chip() : chip;
+  if (const Watcher* listening = watcher) return listening->chip();
+  return initialized ? fixed_settings().chip : chip_from_environment();
 }
 
 bool is_initialized() { return initialized && !forked; }

@@ -14,10 +14,8 @@ const Settings& initialize();
 bool is_initialized();
 bool is_in_bad_fork();
 
-// That of the settings, unless a watcher presents another.
+// None of these three initialises. The chip is the settings', unless a watcher presents another.
 Chip presented_chip();
-
-// Neither initialises.
 c10::DeviceIndex device_count();
 c10::DeviceIndex current_device() noexcept;
 

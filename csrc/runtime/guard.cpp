@@ -4,9 +4,11 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include "runtime/allocator.h"
 #include "runtime/capture.h"
 #include "runtime/device.h"
 #include "runtime/stream.h"
+#include "runtime/sync_debug.h"
 #include "runtime/watcher.h"
 
 namespace softnpu::runtime {
@@ -39,6 +41,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   void synchronizeDevice(const c10::DeviceIndex device) const override {
     const c10::DeviceIndex index = checked_index(device);
     refuse_during_capture("Synchronizing a device");
+    wait_for_communication(index);
     notify(&Watcher::device_finished, index);
   }
 
@@ -64,6 +67,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
   void synchronizeStream(const c10::Stream& stream) const override {
     refuse_during_capture("Synchronizing a stream");
+    note_sync();
     notify(&Watcher::stream_finished, stream);
   }
   void recordDataPtrOnStream(const c10::DataPtr& memory, const c10::Stream& stream) const override {
@@ -105,7 +109,7 @@ C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
 }  // namespace
 
 void start_autograd_engine() {
-  devices_hidden = !is_initialized();
+  devices_hidden = !is_initialized() || !has_ever_allocated();
   const auto reveal = c10::make_scope_exit([] { devices_hidden = false; });
   torch::autograd::Engine::get_default_engine().initialize_device_threads_pool();
 }

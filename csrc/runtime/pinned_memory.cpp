@@ -1,6 +1,7 @@
 #include "runtime/pinned_memory.h"
 
 #include <c10/core/impl/alloc_cpu.h>
+#include <pthread.h>
 
 #include <map>
 #include <mutex>
@@ -68,6 +69,12 @@ class PinnedAllocator final : public at::HostAllocator {
   }
 
  private:
+  // The lock is held across a fork, so that the child can still free what it inherits.
+  PinnedAllocator() {
+    const auto unlock = [] { instance().mutex_.unlock(); };
+    pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
+  }
+
   static void release(void* data) {
     if (data == nullptr) return;
     PinnedAllocator& self = instance();

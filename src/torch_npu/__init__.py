@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from softnpu._check_notice import VARIABLE as _CHECK
+from softnpu._check_notice import posted_by_an_ancestor
 from softnpu._environment import check_environment
 
 check_environment()
@@ -59,10 +61,11 @@ _backend.register()
 _patches.apply()
 import_after("torch._dynamo", "torch_npu._dynamo")
 
-if any(
-    map(os.environ.get, ("SOFTNPU_CHECK", "TORCH_NPU_SANITIZER", "TORCH_NPU_FALLBACK_CPU_DISABLE"))
+_posted = None if _CHECK in os.environ else posted_by_an_ancestor()
+if _posted or any(
+    map(os.environ.get, (_CHECK, "TORCH_NPU_SANITIZER", "TORCH_NPU_FALLBACK_CPU_DISABLE"))
 ):
-    importlib.import_module("softnpu.checker.session").start_from_environment()
+    importlib.import_module("softnpu.checker.session").start_from_environment(_posted)
 
 _transfer = os.environ.get("TORCH_TRANSFER_TO_NPU", "0")
 if _transfer not in ("0", "1"):

@@ -6,6 +6,7 @@ from torch._dynamo.device_interface import (
     DeviceInterface,
     register_interface_for_device,
 )
+from torch._dynamo.eval_frame import skip_code
 
 from torch_npu import npu
 
@@ -44,6 +45,10 @@ class NpuInterface(DeviceInterface):
 # Their answers never change, and come from C++, where Dynamo would break the graph.
 for _query in (npu.device_count, npu.get_device_name, npu.get_soc_version):
     torch._dynamo.assume_constant_result(_query)
+
+# A compiled function's own preamble calls these, which _patches.py has put in Python.
+for _patched in ("_accelerator_getAccelerator", "_accelerator_getStream", "_get_accelerator"):
+    skip_code(getattr(torch._C, _patched).__code__)
 
 register_interface_for_device("npu", NpuInterface)
 for _index in range(npu.device_count()):

@@ -1,15 +1,22 @@
 """Every change that softnpu makes to torch's own objects, where torch offers no hook."""
 
+import contextlib
 import enum
 import functools
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
+from torch._subclasses import FakeTensor
 
 from softnpu import _C
+from torch_npu._import_hook import import_after
 from torch_npu.distributed import is_hccl_available
+from torch_npu.npu.streams import _DEVICE_TYPE
 from torch_npu.npu.utils import CANN_VERSION
 
 
@@ -63,6 +70,124 @@ def _name_the_device_for_dlpack() -> None:
     Tensor.__dlpack_device__ = dlpack_device  # type: ignore[method-assign]
 
 
+def _answer_without_starting_the_device() -> None:
+    """Dynamo and the optimizers ask these in any program, which could then no longer fork."""
+    native: Any = torch._C
+    stream, synchronize = native._accelerator_getStream, native._accelerator_synchronizeDevice
+
+    def current_stream(index: int) -> Any:
+        if _C.is_initialized():
+            return stream(index)
+        index = _C.checked_index(index)
+        return torch.Stream(stream_id=0, device_index=index, device_type=_DEVICE_TYPE)
+
+    def synchronize_device(index: int) -> None:
+        synchronize(index) if _C.is_initialized() else _C.checked_index(index)
+
+    native._accelerator_getDeviceIndex = _C.current_device
+    native._accelerator_getStream = current_stream
+    native._accelerator_synchronizeDevice = synchronize_device
+
+
+def _be_no_accelerator_without_devices() -> None:
+    """PyTorch takes any plug-in for the accelerator, whether it has a device or not."""
+
+    def accelerator() -> torch.device | None:
+        if _C.device_count() > 0:
+            return torch.device("npu")
+        return torch.device("cuda") if torch.backends.cuda.is_built() else None
+
+    native: Any = torch._C
+    native._accelerator_getAccelerator = accelerator
+    native._get_accelerator = lambda check=False: accelerator() or torch.device("cpu")
+
+
+def _give_fake_convolutions_the_cpu_s_strides() -> None:
+    """The kernel is the CPU's, but PyTorch takes the result of any plug-in's to be contiguous."""
+    original = torch._C._select_conv_backend
+
+    def on_host(value: object) -> object:
+        if not isinstance(value, Tensor):
+            return value
+        dtype = torch.promote_types(value.dtype, torch.float32)
+        return torch.empty_strided(value.shape, value.stride(), dtype=dtype, device="cpu")
+
+    def select(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Any:
+        def is_plain(x: Tensor) -> bool:
+            as_image = x.unsqueeze(2) if x.dim() == 3 else x
+            return suggest_memory_format(as_image) == torch.contiguous_format
+
+        is_ours = isinstance(input, FakeTensor) and input.device.type == "npu"
+        # The CPU's choice guards on the sizes, so it is not asked where all its kernels agree.
+        if not is_ours or (is_plain(input) and is_plain(weight)):
+            return original(input, weight, *args, **kwargs)
+        options: Any = {name: on_host(value) for name, value in kwargs.items()}
+        operands: Any = map(on_host, (input, weight, *args))
+        return original(*operands, **options)
+
+    torch._C._select_conv_backend = select
+
+
+def _device_types_of(backend: dist.Backend) -> set[str]:
+    return set(dist.distributed_c10d.BackendConfig(backend).get_device_backend_map())
+
+
+def _hccl_of(group: dist.ProcessGroup) -> Any:
+    device = torch.device("npu")
+    backend = group._get_backend(device) if device in group._device_types else None
+    return backend if isinstance(backend, _C.ProcessGroupHCCL) else None
+
+
+def _end_failed_batches() -> None:
+    """After an error in a batch, torch would only collect the group's later collectives."""
+    c10d: Any = dist.distributed_c10d
+    original = c10d._coalescing_manager
+
+    @contextlib.contextmanager
+    @functools.wraps(original)
+    def manager(group: Any = None, device: Any = None, async_ops: bool = False) -> Iterator[Any]:
+        group = group or c10d._get_default_group()
+        try:
+            with original(group, device, async_ops) as batch:
+                yield batch
+        except BaseException:
+            if _hccl_of(group) is not None:
+                c10d._world.pg_coalesce_state.pop(group, None)
+                with contextlib.suppress(RuntimeError):  # it may not have begun, or have ended
+                    group._end_coalescing(torch.device("npu"))
+            raise
+
+    c10d._coalescing_manager = dist._coalescing_manager = manager
+
+
+def _keep_callbacks_out_of_batches() -> None:
+    """hccl's callbacks run beside the program, and torch keeps an open batch for all threads."""
+    world = type(dist.distributed_c10d._world)
+    original: Any = world.pg_coalesce_state
+    own = threading.local()
+
+    def batches(self: Any) -> Any:
+        return vars(own).setdefault("batches", {}) if _C.is_in_callback() else original.fget(self)
+
+    world.pg_coalesce_state = property(batches)  # type: ignore[assignment, method-assign]
+
+
+def _set_hccl_s_timeout_too() -> None:
+    c10d: Any = dist.distributed_c10d
+    original = c10d._set_pg_timeout
+
+    @functools.wraps(original)
+    def set_timeout(timeout: Any, group: Any = None) -> None:
+        chosen = group or c10d._get_default_group()
+        hccl = None if c10d._rank_not_in_group(chosen) else _hccl_of(chosen)
+        if hccl is not None:
+            hccl._set_default_timeout(timeout)
+        if hccl is None or len(chosen._device_types) > 1:
+            original(timeout, group)
+
+    c10d._set_pg_timeout = set_timeout
+
+
 def _keep_gloo_beside_hccl() -> None:
     """Once there is an accelerator and a plug-in backend, torch's defaults leave the CPU out."""
     c10d = dist.distributed_c10d
@@ -71,11 +196,15 @@ def _keep_gloo_beside_hccl() -> None:
 
     @functools.wraps(configure)
     def configure_both(self: c10d.BackendConfig, backend: dist.Backend) -> None:
-        unnamed = backend == dist.Backend.UNDEFINED
+        unnamed = backend == dist.Backend.UNDEFINED and _C.device_count() > 0
         configure(self, dist.Backend("cpu:gloo,npu:hccl") if unnamed else backend)
 
     @functools.wraps(create)
     def create_with_default(*args: Any, **kwargs: Any) -> Any:
+        # A new group inherits the world's device, which Gloo serves only if it is CUDA's.
+        device, backend = kwargs.get("device_id"), args[3] if len(args) > 3 else kwargs["backend"]
+        if device and device.type == "npu" and "npu" not in _device_types_of(backend):
+            kwargs["device_id"] = None
         group, store = create(*args, **kwargs)
         if type(group) is dist.ProcessGroup and group.name() == "undefined":
             names = c10d._world.pg_backend_config[group]
@@ -107,9 +236,23 @@ def apply() -> None:
     _compile_device_graphs_with_our_settings()
     torch.version.cann = CANN_VERSION  # type: ignore[attr-defined]
     dist.is_hccl_available = is_hccl_available  # type: ignore[attr-defined]
+    _answer_without_starting_the_device()
+    _be_no_accelerator_without_devices()
+    _give_fake_convolutions_the_cpu_s_strides()
     _keep_gloo_beside_hccl()
+    _end_failed_batches()
+    _keep_callbacks_out_of_batches()
+    _set_hccl_s_timeout_too()
     _name_the_device_for_dlpack()
     # So that a lazy module can move to the device before its first call.
     torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(Tensor.npu)  # type: ignore[attr-defined]
     torch.autograd.Variable._execution_engine = _CallingThreadEngine()
     _accept_half_input_in_recurrent_layers()
+    # These parts of torch are slow to load, so their changes wait for them.
+    import_after("torch.nn.attention.flex_attention", "torch_npu._flex_attention")
+    import_after("torch.utils.flop_counter", "torch_npu._flop_counter")
+    import_after("torch.distributed.tensor", "torch_npu.distributed._sharding")
+    import_after(
+        "torch.distributed.tensor.experimental._context_parallel._attention",
+        "torch_npu.distributed._context_parallel",
+    )

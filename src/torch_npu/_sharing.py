@@ -10,8 +10,12 @@ from torch.multiprocessing import reductions
 from softnpu import _C
 
 
+def _empty_storage(index: int) -> torch.UntypedStorage:
+    return torch.empty(0, device=f"npu:{index}").untyped_storage()
+
+
 def _rebuild(host: torch.UntypedStorage, index: int) -> torch.UntypedStorage:
-    storage = torch.empty(0, device=f"npu:{index}").untyped_storage()
+    storage = _empty_storage(index)
     _C.place_in(storage, host)
     return storage
 
@@ -19,6 +23,8 @@ def _rebuild(host: torch.UntypedStorage, index: int) -> torch.UntypedStorage:
 def _reduce(storage: torch.UntypedStorage) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     if storage.device.type != "npu":
         return reductions.reduce_storage(storage)  # type: ignore[no-any-return]
+    if storage.nbytes() == 0:
+        return _empty_storage, (storage.device.index,)  # nothing to share, so it can still grow
     host = _C.placement_of(storage)
     if host is None:
         host = storage.cpu().share_memory_()

@@ -50,7 +50,9 @@ void Head::finish_scores(const Matrix& tile, Range keys, Range queries,
     const float* bias = has_bias ? buffer.at(row) : nullptr;
     const Range seeing =
         queries_seeing(Range{0, 1}.shifted(keys.begin + row)).shifted(-queries.begin);
-    const bool hides_some = seeing.begin > 0 || seeing.end < width;
+    // The last vector's lanes past `queries` may belong to later queries, whose gradient they
+    // reach.
+    const bool hides_some = seeing.begin > 0 || seeing.end < round_up(width, kLanes);
     for (int64_t i = 0; i < width; i += kLanes) {
       Vec score = load_vec(scores + i) * scale;
       if (bias != nullptr) score = score + load_vec(bias + i);

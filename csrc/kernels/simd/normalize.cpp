@@ -47,6 +47,24 @@ SOFTNPU_INLINE inline float mean_of(const float* x, int64_t width) {
          static_cast<float>(width);
 }
 
+// A row's mean in two parts. In one, its rounding would swamp a spread that is small beside it.
+struct Mean {
+  float estimate = 0;
+  float rest = 0;
+
+  static Mean of(const float* x, int64_t width) {
+    // The mean of so many elements is within a few deviations of the row's.
+    constexpr int64_t kSample = 64;
+    const float estimate = mean_of(x, std::min(width, kSample));
+    const float sum = sum_over(width, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
+      return load_vec(x + i, lanes) - Vec(estimate);
+    });
+    return {estimate, sum / static_cast<float>(width)};
+  }
+
+  SOFTNPU_INLINE Vec taken_from(Vec x) const { return (x - Vec(estimate)) - Vec(rest); }
+};
+
 void write_statistic(const Matrix& column, int64_t row, float value) {
   with_type(column.dtype, [&]<class T>() { *column.at<T>(row) = value; });
 }
@@ -73,9 +91,10 @@ void RowGradient::operator()(Vec scale, const float* x, const float* dy, const f
   // Copies, which the compiler knows that no store changes.
   const auto [count, centred, weights, weight_sums, bias_sums] = *this;
   const float share = 1 / static_cast<float>(count);
-  const Vec mean(centred ? mean_of(x, count) : 0);
-  const auto normal = [&](int64_t i, auto lanes)
-                          SOFTNPU_INLINE { return (load_vec(x + i, lanes) - mean) * scale; };
+  const Mean mean = centred ? Mean::of(x, count) : Mean();
+  const auto normal = [&](int64_t i, auto lanes) SOFTNPU_INLINE {
+    return mean.taken_from(load_vec(x + i, lanes)) * scale;
+  };
   // The weighted gradient waits in dx, rounded, so that it can cancel its mean exactly.
   const Vec slope(share * sum_over(count, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
                     const Vec weighted = load_vec(dy + i, lanes) * load_vec(weights + i, lanes);
@@ -95,10 +114,10 @@ void RowGradient::operator()(Vec scale, const float* x, const float* dy, const f
 }
 
 // Returns the scale.
-float normalize_row(const float* x, float mean, const float* weight, const float* bias, float* y,
-                    int64_t width, float epsilon) {
+float normalize_row(const float* x, const Mean mean, const float* weight, const float* bias,
+                    float* y, int64_t width, float epsilon) {
   const auto centred = [&](int64_t i, auto lanes)
-                           SOFTNPU_INLINE { return load_vec(x + i, lanes) - Vec(mean); };
+                           SOFTNPU_INLINE { return mean.taken_from(load_vec(x + i, lanes)); };
   const float squares = sum_over(width, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
     return centred(i, lanes) * centred(i, lanes);
   });
@@ -118,8 +137,8 @@ void normalize(const Normalization& call) {
   std::optional<ParameterRow> bias;
   if (call.bias) bias.emplace(call.bias, width, call.on_host, 0);
   const auto one_row = [&](int64_t row, const float* x, float* y) {
-    const float mean = call.centres ? mean_of(x, width) : 0;
-    if (call.mean) write_statistic(call.mean, row, mean);
+    const Mean mean = call.centres ? Mean::of(x, width) : Mean();
+    if (call.mean) write_statistic(call.mean, row, mean.estimate + mean.rest);
     write_statistic(call.scale, row,
                     normalize_row(x, mean, weight.values(), bias ? bias->values() : nullptr, y,
                                   width, call.epsilon));

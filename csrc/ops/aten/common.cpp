@@ -24,6 +24,7 @@
 #include <torch/library.h>
 
 #include "bridge/run_on_host.h"
+#include "runtime/sync_debug.h"
 
 namespace softnpu::ops {
 namespace {
@@ -33,17 +34,22 @@ void register_unboxed(torch::Library& library) {
   (library.impl(bridge::full_name<Ops>().c_str(), bridge::run_on_host<Ops>), ...);
 }
 
+at::Scalar item(const at::Tensor& self) {
+  runtime::note_sync();
+  return bridge::run_on_host<at::_ops::_local_scalar_dense>(self);
+}
+
 }  // namespace
 
-// None of them may have a dtype rule, which only the boxed bridge applies.
+// None of them may have a rule for real dtypes, which only the boxed bridge applies.
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   namespace aten = at::_ops;
-  register_unboxed<aten::_local_scalar_dense, aten::fill__Scalar, aten::zero_,
-                   aten::sum_dim_IntList, aten::mean_dim, aten::argmax, aten::max, aten::exp,
-                   aten::log, aten::sin, aten::cos, aten::tanh, aten::sigmoid, aten::rsqrt,
-                   aten::pow_Tensor_Scalar, aten::clamp, aten::where_self, aten::eq_Tensor,
-                   aten::eq_Scalar, aten::gt_Scalar, aten::lt_Scalar, aten::index_select,
-                   aten::threshold_backward>(m);
+  m.impl("_local_scalar_dense", TORCH_FN(item));
+  register_unboxed<aten::fill__Scalar, aten::zero_, aten::sum_dim_IntList, aten::mean_dim,
+                   aten::argmax, aten::max, aten::exp, aten::log, aten::sin, aten::cos, aten::tanh,
+                   aten::sigmoid, aten::rsqrt, aten::pow_Tensor_Scalar, aten::clamp,
+                   aten::where_self, aten::eq_Tensor, aten::eq_Scalar, aten::gt_Scalar,
+                   aten::lt_Scalar, aten::index_select, aten::threshold_backward>(m);
 }
 
 }  // namespace softnpu::ops

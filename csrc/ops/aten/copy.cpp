@@ -10,6 +10,7 @@
 #include "bridge/compound.h"
 #include "ops/tensors.h"
 #include "runtime/device.h"
+#include "runtime/sync_debug.h"
 
 namespace softnpu::ops {
 namespace {
@@ -38,8 +39,8 @@ bool is_flat_copy(const at::Tensor& to, const at::Tensor& from) {
 
 void copy_flat(const at::Tensor& to, const at::Tensor& from) {
   constexpr int64_t kThreadGrain = 1 << 15;
-  auto* target = static_cast<char*>(to.mutable_data_ptr());
-  const auto* source = static_cast<const char*>(from.const_data_ptr());
+  auto* target = static_cast<char*>(output_data(to));
+  const auto* source = static_cast<const char*>(input_data(from));
   kernels::parallel_for(to.numel(), kThreadGrain, [&](kernels::Range range) {
     char* target_part = target + range.begin * to.element_size();
     const char* source_part = source + range.begin * from.element_size();
@@ -53,9 +54,10 @@ void copy_flat(const at::Tensor& to, const at::Tensor& from) {
   });
 }
 
-at::Tensor& copy_(at::Tensor& self, const at::Tensor& source, bool /*non_blocking*/) {
+at::Tensor& copy_(at::Tensor& self, const at::Tensor& source, bool non_blocking) {
   runtime::initialize();
   if (self.is_same(source)) return self;
+  if (!non_blocking && (self.is_cpu() || source.is_cpu()) && self.numel() > 0) runtime::note_sync();
   if (is_flat_copy(self, source)) {
     copy_flat(self, source);
     return self;

@@ -87,6 +87,8 @@ struct Product {
     }
     if (b_dims == 1)
       first = {first.b, first.a.transposed(), first.out, first.addend, first.alpha, first.beta};
+    // Nor are the operands, with an alpha of 0.
+    if (first.alpha == 0) first.a.cols = first.b.rows = 0;
     if (b_dims < 3) return kernels::gemm(first);
     kernels::batched_gemm(
         {first, a.size(0), {a.stride(0), b.stride(0), out.stride(0), strides.addend}});

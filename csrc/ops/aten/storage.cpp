@@ -3,6 +3,7 @@
 #include <ATen/native/Resize.h>
 #include <ATen/native/ResizeCommon.h>
 #include <ATen/native/TensorFactories.h>
+#include <ATen/ops/_lazy_clone_native.h>
 #include <ATen/ops/is_set_to_native.h>
 #include <ATen/ops/set_native.h>
 #include <torch/library.h>
@@ -105,6 +106,12 @@ at::Tensor& set_empty(at::Tensor& self) {
   return set_storage(self, empty_on(self.device(), {0}, self.scalar_type()).storage(), 0, {0}, {});
 }
 
+// The first write to either tensor allocates its copy, whichever device is current then.
+at::Tensor lazy_clone(const at::Tensor& self) {
+  self.storage().unsafeGetStorageImpl()->set_allocator(&runtime::allocator_on(self.get_device()));
+  return at::native::_lazy_clone(self);
+}
+
 // The memory needs no protecting: work on every stream has finished when its call returns.
 void record_stream(at::Tensor& self, c10::Stream stream) {
   TORCH_CHECK(stream.device_type() == runtime::kNpu,
@@ -124,6 +131,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("set_.source_Storage",
          static_cast<at::Tensor& (*)(at::Tensor&, at::Storage)>(at::native::set_));
   m.impl("set_.source_Tensor", TORCH_FN(at::native::set_tensor_));
+  m.impl("_lazy_clone", TORCH_FN(lazy_clone));
   m.impl("record_stream", TORCH_FN(record_stream));
   m.impl("is_set_to", TORCH_FN(at::native::is_set_to));
 }

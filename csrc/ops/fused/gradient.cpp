@@ -9,6 +9,7 @@
 #include <map>
 
 #include "kernels/threads.h"
+#include "runtime/sync_debug.h"
 
 namespace softnpu::ops {
 namespace {
@@ -126,6 +127,7 @@ variable_list FusedNode::apply(variable_list&& grads) {
   Pass pass(*this, grads);
   // The formula may call kernels directly, so the profiler must be told that this is device work.
   RECORD_FUNCTION(schema.name() + "_grad", std::vector<c10::IValue>(grads.begin(), grads.end()));
+  const runtime::InsideKernel inside;
   formula(pass);
   return pass.take_input_grads();
 }

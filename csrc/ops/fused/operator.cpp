@@ -6,10 +6,13 @@
 
 #include <deque>
 
+#include "bridge/alias.h"
 #include "bridge/host_call.h"
+#include "graph/operators.h"
 #include "ops/fused/checks.h"
 #include "ops/fused/gradient.h"
 #include "runtime/device.h"
+#include "runtime/sync_debug.h"
 
 namespace softnpu::ops {
 namespace {
@@ -22,6 +25,19 @@ void count_versions(const c10::FunctionSchema& schema, std::span<const c10::IVal
     for_each_tensor(values[i], [](const Tensor& tensor) {
       if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
     });
+  }
+}
+
+// Python's None passes for a Tensor, as an undefined one.
+void check_required(const c10::Argument& argument, const c10::IValue& value) {
+  const auto is_there = [](const c10::IValue& item) {
+    return item.isTensor() && item.toTensor().defined();
+  };
+  if (argument.type()->kind() == c10::TypeKind::TensorType)
+    TORCH_CHECK(is_there(value), argument.name(), " is required here, but got None");
+  if (value.isTensorList()) {
+    TORCH_CHECK(std::ranges::all_of(value.toListRef(), is_there), argument.name(),
+                " must hold tensors, but holds None");
   }
 }
 
@@ -38,6 +54,7 @@ class BodyKernel final : public c10::OperatorKernel {
       std::optional<runtime::DeviceScope> scope;
       if (const c10::Device device = common_device(schema, values); device.is_privateuseone())
         scope.emplace(device);
+      const runtime::InsideKernel inside;
       const Arguments arguments(schema, values);
       results = definition_.body(arguments);
       arguments.refuse_unread();
@@ -59,7 +76,11 @@ class BodyKernel final : public c10::OperatorKernel {
     std::optional<c10::Device> device;
     for (size_t i = 0; i < values.size(); ++i) {
       const std::string& name = schema.arguments()[i].name();
+      check_required(schema.arguments()[i], values[i]);
       for_each_tensor(values[i], [&](const Tensor& tensor) {
+        TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_nested(), name,
+                    " must be a dense tensor");
+        if (!definition_.composite && !tensor.is_meta()) bridge::check_storage(tensor);
         if (tensor.is_cpu() && std::ranges::count(definition_.host_tensors, name) > 0) return;
         if (device && *device != tensor.device())
           bridge::throw_mixed_devices(schema.name(), *device, tensor.device());
@@ -67,8 +88,6 @@ class BodyKernel final : public c10::OperatorKernel {
         TORCH_CHECK(tensor.is_privateuseone() || tensor.is_meta() ||
                         (tensor.is_cpu() && definition_.accepts_cpu),
                     name, " must be an npu tensor, but is on ", tensor.device());
-        TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_nested(), name,
-                    " must be a dense tensor");
       });
     }
     return device.value_or(c10::kCPU);
@@ -89,6 +108,7 @@ void define(const char* space, const Operator& definition) {
   };
   if (!definition.host_tensors.empty())
     operators_with_host_tensors().push_back(c10::str(space, "::", name));
+  graph::declare_writes(c10::str(space, "::", name), definition.writes_slots);
   std::vector tags{at::Tag::pt2_compliant_tag};
   if (definition.random) tags.push_back(at::Tag::nondeterministic_seeded);
   library.def(std::move(schema), std::as_const(tags));

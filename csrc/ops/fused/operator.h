@@ -49,6 +49,8 @@ struct Operator {
   // The body only calls operators, which autograd and tracing follow. It cannot look at data.
   bool composite = false;
   bool random = false;  // it may draw from the generator, so equal calls must not be merged
+  // It writes to its arguments only by scatter_slots, which keeps what a capture must undo.
+  bool writes_slots = false;
 
   Names host_tensors;        // may be on the CPU, as lists of lengths are
   bool accepts_cpu = false;  // all tensors may be on the CPU

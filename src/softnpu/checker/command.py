@@ -8,10 +8,11 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
+from softnpu._check_notice import VARIABLE, posted
+from softnpu.checker import launch, report_file
 from softnpu.checker.journal import Journal
 from softnpu.checker.report import Report
 from softnpu.checker.settings import read_settings
@@ -71,56 +72,43 @@ def _command_line(options: argparse.Namespace) -> list[str]:
     return [found, *words[1:]]
 
 
-def _check_writable(file: Path) -> None:
-    if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
-        raise ValueError(f"cannot write the report to {str(file)!r}")
-
-
-def _write(file: Path, content: str) -> None:
-    """Whole or not at all, unless the file is a device or a pipe."""
-    if file.exists() and not file.is_file():
-        file.write_text(content)
-        return
-    target = file.resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
+def _show(report: Report, status: int) -> None:
     try:
-        draft.write_text(content)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _run(command: list[str], environment: dict[str, str]) -> int:
-    """Returns the status as a shell would. A report is due even after an interrupt."""
-    with subprocess.Popen(command, env=environment, close_fds=False) as program:
-        handlers = {
-            # A terminal sends this one to the program as well.
-            signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
-            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: program.terminate()),
-        }
-        status = program.wait()
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
-    return status if status >= 0 else 128 - status
+        print(file=sys.stderr)
+        if status < 0:
+            cause = f"signal {-status} ({signal.strsignal(-status)})"
+            print(
+                f"softnpu: the program was ended by {cause}, so the check is partial",
+                file=sys.stderr,
+            )
+        report._show()
+    except OSError:
+        # Nobody reads any more. Without this, Python would try again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def run(options: argparse.Namespace) -> int:
     """Raises ValueError for bad options, before the program starts."""
     command = _command_line(options)
     if options.json:
-        _check_writable(options.json)
-    folders = [Path(command[2]).absolute().parent] if command[1:2] == ["--"] else []
-    settings = read_settings(options.chip, options.memory, options.notes, options.ignore, folders)
-    from softnpu.checker.session import VARIABLE, variable_for
+        report_file.check_replaceable(options.json, command)
+    with launch.signals_held():
+        return _check(command, options)
 
-    report = Report(settings)
+
+def _check(command: list[str], options: argparse.Namespace) -> int:
+    folders = [Path(os.path.abspath(command[2])).parent] if command[1:2] == ["--"] else []
+    settings = read_settings(options.chip, options.memory, options.notes, options.ignore, folders)
+    from softnpu.checker.session import variable_for
+
+    report = Report(settings, has_checked=False)
     with contextlib.closing(Journal()) as journal:
-        status = _run(
-            command, os.environ | {VARIABLE: variable_for(settings.machine, journal.path)}
-        )
+        notice = variable_for(settings.machine, journal.path)
+        with posted(notice):
+            status = launch.run_program(command, os.environ | {VARIABLE: notice})
         report._read(journal.new_entries())
-    print(file=sys.stderr)
-    report._show()
+    _show(report, status)
     if options.json:
-        _write(options.json, json.dumps(report.to_json(), indent=2) + "\n")
-    return status or int(bool(report.errors))
+        report_file.write(options.json, json.dumps(report.to_json(), indent=2) + "\n")
+    # As a shell gives it.
+    return (128 - status if status < 0 else status) or int(bool(report.errors))

@@ -17,6 +17,18 @@ class CheckError(AssertionError):
         self.report = report
 
 
+def within_outer_check(
+    chip: str | None, memory: str | int | None
+) -> tuple[str | None, str | int | None]:
+    """The chip and the memory default to those of a check that is running."""
+    import torch_npu  # noqa: F401
+    from softnpu.checker.session import running_machine
+
+    if chip is None and (outer := running_machine()):
+        return outer.chip, outer.memory if memory is None else memory
+    return chip, memory
+
+
 @contextlib.contextmanager
 def checking(settings: Settings) -> Iterator[Journal]:
     """This process, and those that it starts meanwhile, report to the journal."""
@@ -54,12 +66,7 @@ def check(
     are printed; with `raises=False`, neither happens. Inside another check, the chip and the memory
     default to that one's, which does not see this block's findings.
     """
-    import torch_npu  # noqa: F401
-    from softnpu.checker.session import running_machine
-
-    if chip is None and (outer := running_machine()):
-        chip, memory = outer.chip, outer.memory if memory is None else memory
-    settings = read_settings(chip, memory, notes, ignore)
+    settings = read_settings(*within_outer_check(chip, memory), notes, ignore)
     report = Report(settings)
     with checking(settings) as journal:
         try:

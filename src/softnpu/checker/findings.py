@@ -37,6 +37,7 @@ class Remark:
 
     text: str
     line: Line
+    library: Line = dataclasses.field(default_factory=Line)  # that `line` had called
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,10 @@ class Finding:
         nested = {
             "place": Line(**fields["place"]),
             "library": Line(**fields["library"]),
-            "remarks": tuple(Remark(it["text"], Line(**it["line"])) for it in fields["remarks"]),
+            "remarks": tuple(
+                Remark(it["text"], Line(**it["line"]), Line(**it["library"]))
+                for it in fields["remarks"]
+            ),
             "other_places": tuple(Line(**it) for it in fields["other_places"]),
         }
         return cls(**{**fields, **nested})

@@ -14,7 +14,7 @@ from typing import Any
 from softnpu.checker.findings import Finding
 
 
-def _append(path: str, entry: dict[str, Any]) -> None:
+def append(path: str, entry: dict[str, Any]) -> None:
     # A child may outlive the check, and its journal.
     with contextlib.suppress(FileNotFoundError):
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
@@ -24,12 +24,16 @@ def _append(path: str, entry: dict[str, Any]) -> None:
             os.close(descriptor)
 
 
+def write_start(path: str) -> None:
+    append(path, {"started": os.getpid()})
+
+
 def write_finding(path: str, finding: Finding, is_silenced: bool) -> None:
-    _append(path, {"finding": dataclasses.asdict(finding), "is_silenced": is_silenced})
+    append(path, {"finding": dataclasses.asdict(finding), "is_silenced": is_silenced})
 
 
 def write_peak(path: str, device: int, size: int) -> None:
-    _append(path, {"device": device, "peak": size})
+    append(path, {"device": device, "peak": size})
 
 
 class Journal:

@@ -35,12 +35,12 @@ def _start(config: pytest.Config, options: Any) -> None:
         if options.npu_chip or options.npu_memory or options.npu_notes:
             raise pytest.UsageError("--npu-chip, --npu-memory and --npu-notes need --npu-check")
     elif not config.pluginmanager.has_plugin("softnpu-checker"):
+        from softnpu.checker.context import within_outer_check
         from softnpu.checker.settings import read_settings
 
         try:
-            settings = read_settings(
-                options.npu_chip, options.npu_memory, options.npu_notes, folders=[config.rootpath]
-            )
+            machine = within_outer_check(options.npu_chip, options.npu_memory)
+            settings = read_settings(*machine, options.npu_notes, folders=[config.rootpath])
         except ValueError as error:
             raise pytest.UsageError(f"softnpu: {error}") from None
         config.pluginmanager.register(_Checker(config, settings), "softnpu-checker")
@@ -50,7 +50,11 @@ class _Checker:
     def __init__(self, config: pytest.Config, settings: "Settings") -> None:
         from softnpu.checker.context import checking
         from softnpu.checker.report import Report
+        from softnpu.checker.session import running_journal
 
+        # Of `softnpu check`, or for a worker of xdist's, of the process that it reports to anyway.
+        self.outer_journal = running_journal()
+        self.config = config
         self.settings = settings
         self.total = Report(settings)
         self.entries: list[dict[str, Any]] = []  # that no report of pytest's carries yet
@@ -113,10 +117,24 @@ class _Checker:
             self._attach_entries(outcome)
         return outcome
 
+    def _take(self, entries: list[dict[str, Any]]) -> None:
+        from softnpu.checker import journal
+
+        self.total._read(entries)
+        if self.outer_journal and not hasattr(self.config, "workerinput"):
+            for entry in entries:
+                journal.append(self.outer_journal, entry)
+
     def pytest_runtest_logreport(self, report: _AnyReport) -> None:
-        self.total._read(getattr(report, "softnpu_entries", []))
+        self._take(getattr(report, "softnpu_entries", []))
 
     pytest_collectreport = pytest_runtest_logreport
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self) -> None:
+        """What came outside every test, as in a conftest.py of a run that collected none."""
+        self._new_errors()
+        self._take(self.entries)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         terminalreporter.section("softnpu")

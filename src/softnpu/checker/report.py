@@ -16,10 +16,11 @@ _PLACES_KEPT = 20
 class Report:
     """The findings of a check, in the order in which they first came, with repeats folded."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, has_checked: bool = True) -> None:
         self._settings = settings
         self._shown: dict[tuple[str, str], Finding] = {}
         self._silenced: set[tuple[str, str]] = set()
+        self._has_checked = has_checked
         self.chip = settings.machine.chip
         self.peak_memory_by_device: dict[str, int] = {}
 
@@ -46,6 +47,7 @@ class Report:
             "format_version": FORMAT_VERSION,
             "chip": self.chip,
             "findings": [_fields_of(finding) for finding in self.findings],
+            "checked": self._has_checked,
             "notes": len(self._with_severity("note")),
             "silenced": len(self._silenced),
             "memory_bytes": self._settings.machine.memory,
@@ -57,6 +59,8 @@ class Report:
         return self.to_text()
 
     def to_text(self, colour: bool = False) -> str:
+        if not self._has_checked:
+            return "softnpu: nothing was checked, since no process of the program loaded the device"
         counts = {name: len(self._with_severity(name)) for name in ("error", "warning", "note")}
         parts = [text.describe(finding, colour) for finding in self.findings]
         parts.append(
@@ -74,7 +78,9 @@ class Report:
     def _read(self, entries: Iterable[Mapping[str, Any]]) -> None:
         peaks = self.peak_memory_by_device
         for entry in entries:
-            if "peak" in entry:
+            if "started" in entry:
+                self._has_checked = True
+            elif "peak" in entry:
                 device = f"npu:{entry['device']}"
                 peaks[device] = max(peaks.get(device, 0), entry["peak"])
             else:
@@ -89,8 +95,10 @@ class Report:
             self._shown[key] = finding
         else:
             places = first.other_places
-            if finding.place not in (first.place, *places) and len(places) < _PLACES_KEPT:
-                places += (finding.place,)
+            for place in (finding.place, finding.library):
+                is_new = place.file and place not in (first.place, first.library, *places)
+                if is_new and len(places) < _PLACES_KEPT:
+                    places += (place,)
             count = first.count + finding.count
             if finding.gravity > first.gravity:
                 first = dataclasses.replace(
@@ -102,7 +110,8 @@ class Report:
 def _fields_of(finding: Finding) -> dict[str, Any]:
     names = ("rule", "severity", "operator", "file", "line", "count", "message", "source", "mend")
     related = [(remark.line, remark.text) for remark in finding.remarks]
-    related += [(finding.library, "inside this library")] if finding.library.file else []
+    libraries = [finding.library, *(remark.library for remark in finding.remarks)]
+    related += [(line, "inside this library") for line in libraries if line.file]
     related += [(place, "repeated here") for place in finding.other_places]
     return {name: getattr(finding, name) for name in names} | {
         "related": [{"file": it.file, "line": it.number, "message": why} for it, why in related]

@@ -10,12 +10,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from softnpu import _C
+from softnpu._check_notice import VARIABLE
 from softnpu.checker import facts, journal, program, support, switches, wording
 from softnpu.checker.findings import SEVERITIES, Finding, Remark
 from softnpu.checker.settings import Machine, default_machine
-
-# Tells child processes what to check against, and where to report.
-VARIABLE = "SOFTNPU_CHECK"
 
 _running: list["Session"] = []  # only the last gets findings
 # By their hashes, and for the whole process, since a thread may report one as a session ends.
@@ -42,6 +40,10 @@ def running_machine() -> Machine | None:
     return _running[-1].machine if _running and _running[-1].journal else None
 
 
+def running_journal() -> str | None:
+    return _running[-1].journal if _running else None
+
+
 class Session:
     """Without a journal, it only serves upstream's switches."""
 
@@ -60,6 +62,7 @@ class Session:
             _C.flush_checker()
         _running.append(self)
         if self.journal:
+            journal.write_start(self.journal)
             self._outer_variable = os.environ.get(VARIABLE)
             os.environ[VARIABLE] = variable_for(self.machine, self.journal)
         self._take_over()
@@ -129,7 +132,8 @@ class Session:
 def _after_comments(finding: Finding) -> tuple[Finding, bool]:
     """The finding, with a remark on each misspelt rule, and whether it is silenced."""
     is_pair = finding.rule in ("stream-race", "unsynced-copy")
-    lines = [finding.place, *(remark.line for remark in finding.remarks if is_pair)]
+    lines = [finding.place, finding.library]
+    lines += [line for it in finding.remarks if is_pair for line in (it.line, it.library)]
     names = {name: line for line in lines for name in sorted(program.silenced_at(line))}
     misspelt = tuple(
         Remark(f"the comment names {name!r}, which is no rule", line)
@@ -164,10 +168,11 @@ def _flush_when_worker_ends(process: int) -> None:
         util.Finalize(None, _flush, exitpriority=0)
 
 
-def start_from_environment() -> None:
+def start_from_environment(posted: str | None) -> None:
+    """`posted` stands in for the variable, where the environment was cleared."""
     if switches.any_is_on():
         _C.allow_refusals()
-    if text := os.environ.get(VARIABLE):
+    if text := posted or os.environ.get(VARIABLE):
         try:
             given = json.loads(text)
             path = given["journal"]
@@ -175,6 +180,7 @@ def start_from_environment() -> None:
             raise ValueError(
                 f"{VARIABLE} is for softnpu's own use. Unset it, and run `softnpu check`."
             ) from None
-        Session(_inherited(given), path).start()
+        is_cleared = posted and not any(_chosen())
+        Session(Machine(**given["machine"]) if is_cleared else _inherited(given), path).start()
     elif switches.any_is_on():
         Session(default_machine(), None).start()

@@ -40,9 +40,10 @@ class Settings:
     ignored: tuple[tuple[str, str], ...] = ()  # patterns of files, each with a finding's name
 
     def ignores(self, finding: Finding) -> bool:
+        files = finding.file, os.path.realpath(finding.file)
         return any(
-            name in finding.names and fnmatch.fnmatch(finding.file, files)
-            for files, name in self.ignored
+            name in finding.names and fnmatch.filter(files, pattern)
+            for pattern, name in self.ignored
         )
 
 
@@ -74,6 +75,21 @@ def _ignored(entries: Iterable[object], files: str, origin: str) -> list[tuple[s
             raise ValueError(f"unknown rule {rule!r} in {origin}; use {', '.join(SEVERITIES)}")
         ignored.append((files, str(entry)))
     return ignored
+
+
+def _spellings(pattern: str, root: Path) -> set[str]:
+    """For fnmatch, whose * crosses folders. As in ruff, a bare name holds in any folder."""
+    pattern = os.path.normpath(pattern if "/" in pattern else f"**/{pattern}")
+    first, *rest = f"/{pattern}".split("/**/")
+    relative = {first}
+    for part in rest:
+        relative = {start + between + part for start in relative for between in ("/", "/*/")}
+    return {
+        os.path.normpath(os.path.join(glob.escape(str(folder)), it[1:])) + inside
+        for it in relative
+        for folder in (root, root.resolve())
+        for inside in ("", "/*")
+    }
 
 
 def _project_table(starts: Iterable[Path]) -> tuple[Path, Mapping[str, Any]]:
@@ -122,8 +138,8 @@ def read_settings(
         memory = table.get("memory")
     ignored = _ignored(ignore, "*", "ignore") + _ignored(table.get("ignore", []), "*", str(file))
     for files, entries in table.get("per-file-ignores", {}).items():
-        root = glob.escape(str(file.parent))
-        ignored += _ignored(entries, os.path.join(root, files), f"{file} ({files})")
+        for pattern in _spellings(files, file.parent):
+            ignored += _ignored(entries, pattern, f"{file} ({files})")
     return Settings(
         default_machine(chip, memory), notes or table.get("notes", False), tuple(ignored)
     )

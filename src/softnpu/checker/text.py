@@ -47,6 +47,8 @@ def describe(finding: Finding, colour: bool = False) -> str:
     for remark in finding.remarks:
         where = f"{_short(remark.line)}: " if remark.line.file else ""
         lines += [f"  {where}{remark.text}", *quoted(remark.line)]
+        if remark.library.file:
+            lines += [labelled("inside", _short(remark.library)), *quoted(remark.library)]
     if others := finding.other_places:
         more = " and more" if len(others) > _PLACES_SHOWN else ""
         lines.append(labelled("also at", ", ".join(map(_short, others[:_PLACES_SHOWN])) + more))

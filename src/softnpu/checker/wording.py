@@ -32,6 +32,11 @@ class Action:
         return cls(line_at(place), line_at(library), *rest)
 
     @property
+    def site(self) -> str:
+        """One line of a test may reach several faults of a library."""
+        return f"{self.place} {self.library}"
+
+    @property
     def verb(self) -> str:
         return "writes" if self.writes else "reads"
 
@@ -49,6 +54,9 @@ class Action:
         name = f"stream {number}" if number else "the default stream"
         return f"{name} of npu:{device}" if device else name
 
+    def remark(self, text: str) -> Remark:
+        return Remark(text, self.place, self.library)
+
     def finding(
         self,
         rule: str,
@@ -59,14 +67,14 @@ class Action:
         topic: object = None,
     ) -> Finding:
         """Without a topic, the repeats are those at the same line."""
-        topic = str(self.place if topic is None else topic)
+        topic = str(self.site if topic is None else topic)
         return Finding(
             rule, self.operator, self.place, summary, mend, source, topic, remarks, self.library
         )
 
 
 def fact(action: Action, verdict: Verdict) -> Finding:
-    topic = f"{verdict.topic} {action.place}" if verdict.is_per_line else verdict.topic
+    topic = f"{verdict.topic} {action.site}" if verdict.is_per_line else verdict.topic
     return action.finding(verdict.rule, verdict.summary, verdict.mend, verdict.source, topic=topic)
 
 
@@ -103,8 +111,8 @@ def race(action: Action, earlier: Action) -> Finding:
         if earlier.is_collective
         else "make the later stream wait for the earlier one, with wait_stream() or an event",
         _STREAMS,
-        Remark(_use(earlier, "it"), earlier.place),
-        topic=earlier.place,
+        earlier.remark(_use(earlier, "it")),
+        topic=earlier.site,
     )
 
 
@@ -114,7 +122,7 @@ def unrecorded(free: Action, use: Action) -> Finding:
         f"missing record_stream: a tensor is freed while {use.where} may still be using it",
         _RECORD_STREAM,
         _ALLOCATOR,
-        Remark(_use(use, "it"), use.place),
+        use.remark(_use(use, "it")),
     )
 
 
@@ -124,9 +132,9 @@ def reuse(action: Action, use: Action, free: Action) -> Finding:
         f"{action.operator} may get the memory of a freed tensor that {use.where} is still using",
         _RECORD_STREAM,
         _ALLOCATOR,
-        Remark(_use(use, "that tensor"), use.place),
-        Remark("it is freed without record_stream", free.place),
-        topic=f"freed after {use.place}",
+        use.remark(_use(use, "that tensor")),
+        free.remark("it is freed without record_stream"),
+        topic=f"freed after {use.site}",
     )
 
 
@@ -142,10 +150,8 @@ def host_use(action: Action, copy: Action) -> Finding:
     if action.operator == "aten::resolve_conj":  # which is how tolist() and numpy() show
         action = dataclasses.replace(action, operator=copy.operator)
         summary += ", by tolist() or numpy()"
-    started = Remark(f"the copy starts on {copy.where}", copy.place)
-    return action.finding(
-        "unsynced-copy", summary, _SYNCHRONIZE, _COPIES, started, topic=copy.place
-    )
+    started = copy.remark(f"the copy starts on {copy.where}")
+    return action.finding("unsynced-copy", summary, _SYNCHRONIZE, _COPIES, started, topic=copy.site)
 
 
 def source_changed(copy: Action) -> Finding:

@@ -1,9 +1,11 @@
 """The settings for a graph that touches the device. Other graphs are compiled as ever."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._higher_order_ops.flex_attention import flex_attention
 from torch._inductor import config
 from torch._inductor.compile_fx import compile_fx
 from torch.utils._pytree import tree_leaves
@@ -24,19 +26,29 @@ SETTINGS = {
 }
 
 
+def _nodes_of(graph: torch.fx.GraphModule) -> Iterator[torch.fx.Node]:
+    for module in graph.modules():
+        if isinstance(module, torch.fx.GraphModule):
+            yield from module.graph.nodes
+
+
 def touches_device(graph: torch.fx.GraphModule) -> bool:
     return any(
         isinstance(value, Tensor) and value.device.type == "npu"
-        for module in graph.modules()
-        if isinstance(module, torch.fx.GraphModule)
-        for node in module.graph.nodes
+        for node in _nodes_of(graph)
         for value in tree_leaves(node.meta.get("example_value"))
     )
+
+
+def _has_flex_attention(graph: torch.fx.GraphModule) -> bool:
+    return any(node.target is flex_attention for node in _nodes_of(graph))
 
 
 def compile_graph(
     graph: torch.fx.GraphModule, inputs: Any, options: dict[str, Any], name: str | None
 ) -> Any:
+    if _has_flex_attention(graph):
+        return graph.forward  # Inductor has only Triton's kernels for it on other devices
     # This setting is part of the key of Inductor's cache, which must not outlive a release.
     release = config.unsafe_marked_cacheable_functions | {"softnpu": softnpu.__version__}
     with config.patch(options):

@@ -1,4 +1,7 @@
-"""The device module, `torch.npu`."""
+"""The device module, `torch.npu`.
+
+It calls what lies under `torch.accelerator`, since clients point those functions at ours.
+"""
 
 from softnpu import _C
 from torch_npu.npu import (

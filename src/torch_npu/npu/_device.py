@@ -20,11 +20,13 @@ __all__ = [
     "get_device_name",
     "get_device_properties",
     "get_soc_version",
+    "get_sync_debug_mode",
     "init",
     "is_available",
     "is_bf16_supported",
     "is_initialized",
     "set_device",
+    "set_sync_debug_mode",
     "synchronize",
 ]
 
@@ -99,12 +101,26 @@ def set_device(device: Device) -> None:
 
 
 def synchronize(device: Device = None) -> None:
-    """Work has always finished by the time its call returns, so this waits for nothing."""
+    """Wait for the device's collectives and messages. Other work ends before its call returns."""
     if device is None and not _C.is_initialized():
         return  # torch.profiler calls this, also in a program that never uses the device
     _lazy_init()
     _C.synchronize(_get_device_index(device))
     _replays.check_none_waits()
+
+
+def set_sync_debug_mode(debug_mode: int | str) -> None:
+    """Warn (1, "warn") or raise (2, "error") wherever the host would wait for the device."""
+    modes = ["default", "warn", "error"]
+    if debug_mode not in (*modes, 0, 1, 2):
+        raise ValueError(f"debug_mode must be 0, 1, 2 or one of {modes}, but got {debug_mode!r}")
+    _C.set_sync_debug_mode(
+        modes.index(debug_mode) if isinstance(debug_mode, str) else int(debug_mode)
+    )
+
+
+def get_sync_debug_mode() -> int:
+    return _C.sync_debug_mode()
 
 
 def get_device_name(device_name: Device = None) -> str:
@@ -120,7 +136,7 @@ def get_soc_version() -> int:
 
 def is_bf16_supported(including_emulation: bool = False) -> bool:
     """Whether the reported chip has bfloat16. The chip emulates nothing, so the flag is moot."""
-    return get_soc_version() >= _FIRST_BF16_SOC
+    return _C.soc_version() >= _FIRST_BF16_SOC
 
 
 @dataclass(frozen=True)
@@ -140,7 +156,7 @@ class _NPUDeviceProperties:
 
 def get_device_properties(device_name: Device = None) -> _NPUDeviceProperties:
     name, index = get_device_name(device_name), _get_device_index(device_name)
-    _, capacity = torch.accelerator.get_memory_info(index)
+    _, capacity = torch._C._accelerator_getMemoryInfo(index)
     return _NPUDeviceProperties(name, capacity, f"00000000-0000-0000-0000-{index:012x}")
 
 

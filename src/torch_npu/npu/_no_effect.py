@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import torch
 
 from torch_npu.npu._device import Device, _get_device_index, get_device_properties
-from torch_npu.npu._options import _is_on, _switch, _values, set_option
+from torch_npu.npu._options import _is_on, _switch
 
 __all__ = [
     "CubeMathType",
@@ -20,7 +20,6 @@ __all__ = [
     "get_device_limit",
     "get_mm_bmm_format_nd",
     "get_stream_limit",
-    "get_sync_debug_mode",
     "host_empty_cache",
     "ipc_collect",
     "is_jit_compile_false",
@@ -33,7 +32,6 @@ __all__ = [
     "set_mm_bmm_format_nd",
     "set_op_timeout_ms",
     "set_stream_limit",
-    "set_sync_debug_mode",
     "use_compatible_impl",
 ]
 
@@ -60,18 +58,6 @@ def use_compatible_impl(is_enable: bool) -> None:
 
 def are_compatible_impl_enabled() -> bool:
     return _is_on("COMPATIBLE_IMPL")
-
-
-def set_sync_debug_mode(debug_mode: int | str) -> None:
-    modes = ["default", "warn", "error"]
-    if debug_mode not in (*modes, 0, 1, 2):
-        raise ValueError(f"debug_mode must be 0, 1, 2 or one of {modes}, but got {debug_mode!r}")
-    level = modes.index(debug_mode) if isinstance(debug_mode, str) else int(debug_mode)
-    set_option({"SYNC_DEBUG_MODE": level})
-
-
-def get_sync_debug_mode() -> int:
-    return int(_values.get("SYNC_DEBUG_MODE", 0))
 
 
 def set_aoe(dump_path: str) -> None:

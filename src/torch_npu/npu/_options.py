@@ -1,5 +1,6 @@
 """Options. Most tune the chip's compiler or its precision, and are only recorded here."""
 
+import warnings
 from collections.abc import Mapping
 
 from softnpu import _C
@@ -13,6 +14,28 @@ _ACCEPTED_VALUES: dict[str, tuple[str, ...]] = {
     "ACL_OP_COMPILER_CACHE_MODE": (*_SWITCH, "force"),
     "ALLOW_INTERNAL_FORMAT": _SWITCH,
 }
+_OTHER_OPTIONS = {
+    "ACL_DEBUG_DIR",
+    "ACL_OPTYPELIST_FOR_IMPLMODE",
+    "ACL_OP_COMPILER_CACHE_DIR",
+    "ACL_OP_DEBUG_OPTION",
+    "ALLOW_CONV_HF32",
+    "ALLOW_MATMUL_HF32",
+    "COMPATIBLE_IMPL",
+    "CUBE_MATH_TYPE",
+    "FORCE_ACLNN_OP_LIST",
+    "MM_BMM_ND_ENABLE",
+    "NPU_FUZZY_COMPILE_BLACKLIST",
+    "OP_HOOK_ENABLE",
+    "STRONG_CONSISTENCY",
+    "TORCH_NPU_USE_COMPATIBLE_IMPL",
+    "autotune",
+    "autotunegraphdumppath",
+    "jitCompile",
+    "jitCompileInit",
+    "mdldumpconfigpath",
+    "mdldumpswitch",
+}
 _values: dict[str, str] = {}
 
 
@@ -25,6 +48,8 @@ def set_option(option: Mapping[str, object]) -> None:
         accepted = _ACCEPTED_VALUES.get(name, (value,))
         if value not in accepted:
             raise ValueError(f"{name} must be one of {', '.join(accepted)}, but got '{value}'")
+        if name not in _ACCEPTED_VALUES and name not in _OTHER_OPTIONS:
+            warnings.warn(f"set_option: {name!r} is no option of torch_npu's", stacklevel=2)
     _values.update(values)
     if "ALLOW_INTERNAL_FORMAT" in values:
         _C.allow_internal_formats(values["ALLOW_INTERNAL_FORMAT"] == "enable")

@@ -59,7 +59,7 @@ def run_or_capture(gate: Gate) -> None:
 
 
 def replay(steps: _C.Graph, segments: int, gates: dict[int, Gate]) -> None:
-    stream = torch.accelerator.current_stream()
+    stream = torch._C._accelerator_getStream(_C.current_device())
 
     def run() -> Iterator[Signal]:
         for segment in range(segments):

@@ -101,15 +101,16 @@ def max_memory_reserved(device: Device = None) -> int:
 
 
 def reset_peak_memory_stats(device: Device = None) -> None:
-    torch.accelerator.reset_peak_memory_stats(_started(device))
+    torch._C._accelerator_resetPeakStats(_started(device))
 
 
 def reset_accumulated_memory_stats(device: Device = None) -> None:
-    torch.accelerator.reset_accumulated_memory_stats(_started(device))
+    torch._C._accelerator_resetAccumulatedStats(_started(device))
 
 
 def empty_cache() -> None:
-    torch.accelerator.empty_cache()
+    if _C.is_initialized():
+        torch._C._accelerator_emptyCache()
 
 
 # Older names.
@@ -121,7 +122,7 @@ empty_virt_addr_cache = empty_cache
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:
     """The free and the total bytes, as far as this process's own use goes."""
-    return torch.accelerator.get_memory_info(_started(device))
+    return torch._C._accelerator_getMemoryInfo(_started(device))
 
 
 def get_per_process_memory_fraction(device: Device = None) -> float:

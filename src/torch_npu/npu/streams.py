@@ -119,7 +119,7 @@ class ExternalEvent(Event):
 
 def current_stream(device: Device = None) -> Stream:
     index = _get_device_index(device)
-    return _stream_with_id(Stream, torch.accelerator.current_stream(index).stream_id, index)  # type: ignore[no-any-return]
+    return _stream_with_id(Stream, torch._C._accelerator_getStream(index).stream_id, index)  # type: ignore[no-any-return]
 
 
 def default_stream(device: Device = None) -> Stream:
@@ -129,7 +129,7 @@ def default_stream(device: Device = None) -> Stream:
 def set_stream(stream: torch.Stream | None) -> None:
     """Make `stream` current, and its device too."""
     if stream is not None:
-        torch.accelerator.set_stream(stream)
+        torch._C._accelerator_setStream(stream)
 
 
 def is_current_stream_capturing() -> bool:

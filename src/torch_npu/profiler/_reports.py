@@ -2,7 +2,7 @@
 
 import csv
 import json
-import shutil
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,8 +10,18 @@ from typing import Any
 
 RECORDING = "FRAMEWORK/trace.json"
 _PRIVATE_USE_1 = 20  # c10::DeviceType, as a trace numbers it
+_NAME_LINE = re.compile(r'^( *"name": ")(.*)(",?)$', re.MULTILINE)
+_BARE_QUOTE = re.compile(r'(?<!\\)"')
 _Events = list[dict[str, Any]]
 _Rows = Iterator[Iterable[object]]
+
+
+def read_trace(file: Path) -> str:
+    """Kineto gives each event's name a line, but does not escape the quotes in it."""
+    return _NAME_LINE.sub(
+        lambda line: line[1] + _BARE_QUOTE.sub(r'\\"', line[2]) + line[3],
+        file.read_text(encoding="utf-8"),
+    )
 
 
 def _kernel_details(kernels: _Events) -> _Rows:
@@ -42,7 +52,8 @@ def _memory_record(changes: _Events) -> _Rows:
 
 
 def write_reports(run: Path) -> None:
-    events = json.loads((run / RECORDING).read_bytes())["traceEvents"]
+    trace = read_trace(run / RECORDING)
+    events = json.loads(trace)["traceEvents"]
     events.sort(key=lambda event: event.get("ts", 0))
     kernels = [event for event in events if event.get("cat") == "kernel"]
     changes = [e for e in events if e.get("args", {}).get("Device Type") == _PRIVATE_USE_1]
@@ -52,7 +63,7 @@ def write_reports(run: Path) -> None:
 
     output = run / "ASCEND_PROFILER_OUTPUT"
     output.mkdir(exist_ok=True)
-    shutil.copyfile(run / RECORDING, output / "trace_view.json")
+    (output / "trace_view.json").write_text(trace, encoding="utf-8")
     for name, rows in tables.items():
         with open(output / f"{name}.csv", "w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(rows)

@@ -15,7 +15,7 @@ import torch
 from torch.profiler import ProfilerAction
 
 from torch_npu.npu import _mstx, current_device
-from torch_npu.profiler._reports import RECORDING, write_reports
+from torch_npu.profiler._reports import RECORDING, read_trace, write_reports
 from torch_npu.profiler.experimental_config import _check_export_type, _ExperimentalConfig
 
 _Path = str | os.PathLike[str]
@@ -115,7 +115,7 @@ class profile(torch.profiler.profile):
             Path(path).write_bytes(b"")  # Kineto only logs that it cannot write
             super().export_chrome_trace(path)
             self._exported_from = self.profiler.kineto_results
-            self._trace = Path(path).read_text(encoding="utf-8")
+            self._trace = read_trace(Path(path))
         trace = json.dumps(self._metadata | json.loads(self._trace)) if self._metadata else None
         Path(path).write_text(trace or self._trace, encoding="utf-8")
 

@@ -192,7 +192,8 @@ const Registration registration{
          "c_kv_scale=None, Tensor? k_rope_offset=None, Tensor? c_kv_offset=None, Tensor? v=None, "
          "float epsilon=1e-5, str cache_mode='Norm', bool is_output_kv=False, int? "
          "k_cache_dtype=None, int? ckv_cache_dtype=None) -> (Tensor, Tensor)",
-     .body = kv_rmsnorm_rope_cache_v2},
+     .body = kv_rmsnorm_rope_cache_v2,
+     .writes_slots = true},
 };
 
 }  // namespace

@@ -182,15 +182,18 @@ const Registration registration{
     {.schema = "_npu_reshape_and_cache(Tensor key, Tensor value, Tensor(a!) key_cache, Tensor(b!) "
                "value_cache, Tensor slot_indices) -> ()",
      .body = reshape_and_cache,
+     .writes_slots = true,
      .namespaces = {"npu", "atb"}},
     {.schema =
          "_npu_reshape_and_cache_siso(Tensor key, Tensor(a!) key_cache, Tensor slot_indices) -> ()",
      .body = reshape_and_cache,
+     .writes_slots = true,
      .namespaces = {"npu", "atb"}},
     {.schema = "npu_scatter_pa_kv_cache(Tensor key, Tensor value, Tensor(a!) key_cache, Tensor(b!) "
                "value_cache, Tensor slot_mapping, *, Tensor? compress_lens=None, Tensor? "
                "compress_seq_offsets=None, Tensor? seq_lens=None, str? cache_mode='PA_NZ') -> ()",
-     .body = scatter_pa_kv_cache},
+     .body = scatter_pa_kv_cache,
+     .writes_slots = true},
     {.schema = "npu_scatter_pa_kv_cache_functional(Tensor key, Tensor value, Tensor key_cache, "
                "Tensor value_cache, Tensor slot_mapping, *, Tensor? compress_lens=None, Tensor? "
                "compress_seq_offsets=None, Tensor? seq_lens=None, str? cache_mode='PA_NZ') -> "

@@ -154,6 +154,7 @@ const Registration registration{
      .body = scatter_nd_update},
     {.schema = "scatter_nd_update_into(Tensor(a!) self, Tensor indices, Tensor updates) -> ()",
      .body = scatter_nd_update_into,
+     .writes_slots = true,
      .namespaces = {"softnpu"}},
     {.schema =
          "npu_scatter_nd_update_(Tensor(a!) self, Tensor indices, Tensor updates) -> Tensor(a!)",
@@ -164,6 +165,7 @@ const Registration registration{
     {.schema =
          "scatter_update_into(Tensor(a!) self, Tensor indices, Tensor updates, int axis) -> ()",
      .body = scatter_update_into,
+     .writes_slots = true,
      .namespaces = {"softnpu"}},
     {.schema =
          "scatter_update_(Tensor(a!) self, Tensor indices, Tensor updates, int axis) -> Tensor(a!)",

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "graph/undo_log.h"
+
 namespace softnpu::ops {
 namespace {
 
@@ -45,7 +47,10 @@ class SlotCopier {
     TORCH_INTERNAL_ASSERT(to_slot < to_count_ && from_slot < from_count_);
     char* to = to_data_ + offset_of(to_.tensor, 0, to_.dims, to_slot);
     const char* from = from_data_ + offset_of(from_.tensor, 0, from_.dims, from_slot);
-    for (const Run& run : runs_) std::memmove(to + run.to, from + run.from, run_bytes_);
+    for (const Run& run : runs_) {
+      if (undo_ != nullptr) undo_->save_bytes(to_.tensor.storage(), to + run.to, run_bytes_);
+      std::memmove(to + run.to, from + run.from, run_bytes_);
+    }
   }
 
  private:
@@ -60,6 +65,7 @@ class SlotCopier {
   int64_t from_count_ = from_.count();
   char* to_data_ = static_cast<char*>(to_.tensor.mutable_data_ptr());
   const char* from_data_ = static_cast<const char*>(from_.tensor.const_data_ptr());
+  graph::UndoLog* undo_ = graph::UndoLog::listening_to(to_.tensor);
   int64_t run_bytes_ = 0;
   std::vector<Run> runs_;
 };

@@ -2,6 +2,7 @@
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/native_group_norm.h>
 #include <ATen/ops/native_group_norm_backward.h>
+#include <ATen/ops/ones_like.h>
 #include <ATen/ops/silu.h>
 #include <ATen/ops/silu_backward.h>
 
@@ -134,6 +135,8 @@ struct Groups {
     input = input.to(at::kFloat).contiguous();
     weight = read_fp32(args, "weight", channels);
     bias = read_fp32(args, "bias", channels);
+    // ATen's gradient fails for a bias alone.
+    if (bias.defined() && !weight.defined()) weight = at::ones_like(bias);
   }
 
   Tensor input;

@@ -120,6 +120,8 @@ void Grouping::read_ranges(const Arguments& args) {
   }
   TORCH_CHECK(covered_ <= length, has_list_ ? "group_list" : "the rows of weight",
               " must add up to at most ", length, ", but the sum is ", covered_);
+  TORCH_CHECK(has_list_ || covered_ == length, "the rows of weight must add up to the ", length,
+              " columns of x, but the sum is ", covered_);
   for (int64_t group = 0; group < groups_ && !cuts_input_; ++group) {
     TORCH_CHECK(ranges_[group].size() == x_[group].size(cut_dim()), "group_list gives group ",
                 group, " a size of ", ranges_[group].size(), ", but its x has shape ",

@@ -1,0 +1,25 @@
+// The Gloo group under a process group, and how its tags are shared out.
+#pragma once
+
+#include <limits>
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+namespace softnpu::distributed {
+
+using Gloo = c10::intrusive_ptr<c10d::Backend>;
+
+struct Tags {
+  static constexpr int kCollectives = 0;
+  // Nothing is sent with these. Gloo picks an interface by the tag, and they reach each of 16.
+  static constexpr int kFirstUnused = 1;
+  // Messages take these in turn for their data.
+  static constexpr int kFirstOfData = kFirstUnused + 16;
+  // The program's own tags are folded into the rest, for the messages' headers.
+  static constexpr int kFirstOfHeaders = kFirstOfData + (1 << 20);
+  static constexpr int kEnd = std::numeric_limits<int>::max();
+};
+
+// Every call that is under way fails, here and on the other ranks, and so do later ones.
+void close_connections(c10d::Backend& gloo);
+
+}  // namespace softnpu::distributed

@@ -1,0 +1,112 @@
+#include "distributed/message.h"
+
+#include <ATen/ops/empty.h>
+
+namespace softnpu::distributed {
+namespace {
+
+// Gloo takes no timeout for the group's.
+constexpr Timeout kUnlimited = std::chrono::years(10);
+
+struct Header {
+  int64_t bytes;
+  int32_t tag;
+  int32_t data_tag;
+};
+
+Tensors empty_bytes(int64_t count) {
+  const PlainDispatch plain;
+  return {at::empty({count}, at::kByte)};
+}
+
+Header& header_in(const Tensors& bytes) { return *static_cast<Header*>(bytes[0].data_ptr()); }
+
+int header_tag(int tag) {
+  return Tags::kFirstOfHeaders + tag % (Tags::kEnd - Tags::kFirstOfHeaders);
+}
+
+void await(c10d::Work& posted) {
+  TORCH_CHECK_WITH(DistBackendError, posted.wait(kUnlimited), "hccl: the message was given up");
+}
+
+}  // namespace
+
+void Message::run(const Gloo& gloo, const std::function<Posted()>& post,
+                  std::function<void()> rest) {
+  Posted header;
+  const Job posting = job([&] { header = post(); });
+  posting.run();
+  if (!header) return posting.finish();
+  gloo_ = gloo;
+  header_ = header;
+  start();
+  run_apart(job([gloo, header, rest = std::move(rest)] {
+    await(*header);
+    rest();
+  }));
+}
+
+void Message::send(const Gloo& gloo, Buffers buffers, int target, int tag, uint64_t number) {
+  const auto data = std::make_shared<Posted>();
+  const auto post = [&] {
+    Tensors values = buffers.open();
+    Tensors bytes = empty_bytes(sizeof(Header));
+    const int data_tag = Tags::kFirstOfData + number % (Tags::kFirstOfHeaders - Tags::kFirstOfData);
+    header_in(bytes) = {static_cast<int64_t>(values[0].nbytes()), tag, data_tag};
+    if (values[0].numel() > 0) *data = gloo->send(values, target, data_tag);
+    return gloo->send(bytes, target, header_tag(tag));
+  };
+  run(gloo, post, [data, buffers] {
+    if (*data) await(**data);
+  });
+}
+
+void Message::receive(const Gloo& gloo, Buffers buffers, std::optional<int> source, int tag) {
+  Tensors bytes = empty_bytes(sizeof(Header));
+  const auto post = [&] {
+    return source ? gloo->recv(bytes, *source, header_tag(tag))
+                  : gloo->recvAnysource(bytes, header_tag(tag));
+  };
+  run(gloo, post, [this, gloo, bytes, buffers = std::move(buffers), tag]() mutable {
+    source_ = header_.lock()->sourceRank();
+    const Header header = header_in(bytes);
+    Tensors values = buffers.open();
+    const auto expected = static_cast<int64_t>(values[0].nbytes());
+    // A message that does not fit is still taken, so that its sender can go on.
+    if (header.bytes != expected || header.tag != tag) values = empty_bytes(header.bytes);
+    if (header.bytes > 0) await(*gloo->recv(values, source_, header.data_tag));
+    TORCH_CHECK_WITH(DistBackendError, header.tag == tag, "hccl cannot tell the tags ", header.tag,
+                     " and ", tag, " apart");
+    TORCH_CHECK_WITH(DistBackendError, header.bytes == expected, "hccl: rank ", source_.load(),
+                     " sent ", header.bytes, " bytes, but rank ", rank_, " expects ", expected);
+    buffers.write_back();
+  });
+}
+
+void Message::await_end_or_fail() {
+  if (await_end(timeout_)) return;
+  const Gloo gloo = gloo_.lock();
+  end(backend_error(c10::str("a rank has failed or is late: Timed out waiting ", timeout_.count(),
+                             " ms for a message")));
+  // Or the data could still come, when the tensor has another use.
+  if (gloo) close_connections(*gloo);
+  abort();
+}
+
+bool Message::wait(Timeout timeout) {
+  if (timeout == kNoTimeout) await_end_or_fail();
+  return Work::wait(timeout);
+}
+
+void Message::start_timeout() {
+  run_apart({.run = [self = c10::intrusive_ptr<Message>::reclaim_copy(this)] {
+    self->await_end_or_fail();
+  }});
+}
+
+// A receive from any rank belongs to no connection, so closing those does not end it.
+void Message::abort() {
+  if (const Posted header = header_.lock()) header->abort();
+}
+
+}  // namespace softnpu::distributed

@@ -1,0 +1,40 @@
+"""Runs the device's attention in the ring of `context_parallel`. Loaded right after that."""
+
+import importlib
+from typing import Any
+
+from torch import Tensor
+from torch.distributed.tensor import DTensor, Shard
+
+from torch_npu.distributed._sharding import BACKWARD, FORWARD
+
+_ring: Any = importlib.import_module(
+    "torch.distributed.tensor.experimental._context_parallel._attention"
+)
+_SEQUENCE = 2
+
+
+def _attend_in_ring(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    given = dict(zip((it.name for it in op._schema.arguments), args, strict=False)) | kwargs
+    mesh, placements = given["query"].device_mesh, given["query"].placements
+    if placements != (Shard(_SEQUENCE),) or given.get("attn_bias") is not None:
+        raise NotImplementedError(
+            "context_parallel needs attention without a mask, on tensors that are cut along the "
+            "sequence alone"
+        )
+    if given.get("dropout_p"):
+        raise NotImplementedError("context_parallel does not support attention's dropout on npu")
+    local = {name: x._local_tensor if isinstance(x, DTensor) else x for name, x in given.items()}
+    if op is FORWARD:
+        results = _ring._templated_ring_attention(mesh.get_group(), _SEQUENCE, op, **local)
+    else:
+        results = _ring._templated_ring_attention_backward(
+            mesh.get_group(), _SEQUENCE, op, grad_out_name="grad_out", **local
+        )
+    return tuple(
+        DTensor.from_local(x, mesh, placements) if isinstance(x, Tensor) and x.dim() > 0 else x
+        for x in results
+    )
+
+
+_ring.custom_ops.update({FORWARD: _attend_in_ring, BACKWARD: _attend_in_ring})
