@@ -3,7 +3,8 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation --no-deps --editable . \
-           --config-settings=install.strip=false
+           --config-settings=install.strip=false \
+           $(if $(WERROR),--config-settings=cmake.define.SOFTNPU_WERROR=ON)
 
 # Idle threads must sleep, or the processes would spin against each other.
 PYTEST := OMP_WAIT_POLICY=passive python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
@@ -12,7 +13,7 @@ CXX_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt cmake/Torch.cmake pyproject.toml \
                 $(shell find csrc src -type d -not -name __pycache__)
 
-.PHONY: build demo test conformance clients sanitize bench lint tidy format clean
+.PHONY: build demo test fuzz conformance clients sanitize bench lint tidy format clean
 
 build: .venv/.built
 
@@ -22,6 +23,16 @@ demo: build
 
 test: build
 	$(PYTEST) $(ARGS)
+
+# Random calls of every kernel, on each instruction set, and random programs of collectives.
+# `make test` runs a few of each. make fuzz CASES=100 SEED=7
+CASES ?= 2400
+SEED ?= 1
+fuzz: build
+	for isa in $$(python -c 'import torch, softnpu._C as C; print(*C.supported_isas())'); do \
+	    SOFTNPU_ISA=$$isa SOFTNPU_FUZZ_CASES=$(CASES) SOFTNPU_FUZZ_SEED=$(SEED) \
+	    $(PYTEST) tests/fuzz -m kernels $(ARGS) || exit; done
+	SOFTNPU_FUZZ_CASES=$(CASES) SOFTNPU_FUZZ_SEED=$(SEED) python -m pytest tests/fuzz -m 'not kernels'
 
 # Every OpInfo and ModuleInfo sample. `make test` runs a slice of them.
 conformance: build

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 import pytest
@@ -66,3 +67,25 @@ def run_python(code, *, check=True, **environment):
     )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def run_ranks(body, ranks=2, **environment):
+    """Run `body` on forked ranks, with `dist`, `rank`, and `start` to join the group.
+
+    A rank that hangs is ended by an alarm.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        prelude = f"""
+            import os, signal, threading, time, pytest, torch, torch.distributed as dist
+            from datetime import timedelta
+            rank = next((it for it in range(1, {ranks}) if os.fork() == 0), 0)
+            signal.alarm(200)
+            store = dist.FileStore("{folder}/store", {ranks})
+            def start(backend="hccl", seconds=60, **options):
+                store.set(str(rank), ""), store.wait(list(map(str, range({ranks}))))
+                options |= dict(rank=rank, world_size={ranks}, timeout=timedelta(seconds=seconds))
+                dist.init_process_group(backend, store=store, **options)
+        """
+        ending = f"assert rank or not any(os.wait()[1] for _ in range(1, {ranks}))"
+        code = "\n".join(map(textwrap.dedent, (prelude, body, ending)))
+        return run_python(code, GLOO_SOCKET_IFNAME="lo", **environment)

@@ -281,3 +281,53 @@ def test_fused_attention_renews_its_dropout():
         npu.set_rng_state(state)
         graph.replay()
         assert_close(result, expected, atol=0, rtol=0)
+
+
+def test_a_capture_sees_inside_a_python_operator():
+    host = {"scale": 2.0}
+
+    def scale(x: torch.Tensor) -> torch.Tensor:
+        npu.graph_task_group_begin(npu.current_stream())
+        y = x * host["scale"]
+        npu.graph_task_group_end(npu.current_stream())
+        return y
+
+    torch.library.custom_op("graph_tests::decorated", scale, mutates_args=())
+    library = torch.library.Library("graph_tests", "FRAGMENT")
+    library.define("direct(Tensor x) -> Tensor")
+    library.impl("direct", scale, "PrivateUse1")
+    x, operators = torch.ones(1).npu(), torch.ops.graph_tests
+    graph, y = capture(lambda: operators.direct(operators.decorated(x)))
+    host["scale"] = 5.0
+    x.fill_(3)
+    graph.replay()
+    assert y.item() == 12
+
+
+CACHE_WRITES = {
+    "fused": lambda cache, rows, slots: torch_npu._npu_reshape_and_cache_siso(rows, cache, slots),
+    "index_put_": lambda cache, rows, slots: cache.index_put_((slots // 16, slots % 16), rows),
+    "index_copy_": lambda cache, rows, slots: cache.flatten(0, 1).index_copy_(0, slots, rows),
+    "scatter_": lambda cache, rows, slots: cache.flatten(0, 1).scatter_(
+        0, slots[:, None, None].expand_as(rows), rows
+    ),
+    "a column": lambda cache, rows, slots: cache[:, 3, 1, 5].fill_(7),
+}
+
+
+@pytest.mark.parametrize("name", CACHE_WRITES)
+def test_a_capture_saves_only_the_part_of_a_cache_that_is_written(name):
+    cache, rows, slots = (
+        torch.randn(256, 16, 2, 64).npu(),
+        torch.randn(2, 2, 64).npu(),
+        torch.tensor([900, 35]).npu(),
+    )
+    before, expected = cache.clone(), cache.clone()
+    CACHE_WRITES[name](expected, rows, slots)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        graph, _ = capture(lambda: [CACHE_WRITES[name](cache, rows * i, slots) for i in (2, 1)])
+    allocations = [event.nbytes() for event in profile.profiler.kineto_results.events()]
+    assert 0 < max(allocations) < cache.nbytes // 10
+    assert torch.equal(cache, before)
+    graph.replay()
+    assert torch.equal(cache, expected)

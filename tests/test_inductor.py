@@ -41,3 +41,13 @@ def test_dynamo_knows_the_device(autoload):
         """,
         TORCH_DEVICE_BACKEND_AUTOLOAD=autoload,
     )
+
+
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_a_convolutional_network_in_inference(dims):
+    conv, norm = (getattr(nn, f"{name}{dims}d") for name in ("Conv", "BatchNorm"))
+    reference = nn.Sequential(conv(3, 16, 3), norm(16), nn.ReLU(), conv(16, 16, 3)).eval()
+    x = torch.randn(2, *[8] * dims, 3).movedim(-1, 1)
+    torch.compiler.reset()
+    with torch.no_grad():
+        assert_close(torch.compile(copy.deepcopy(reference).npu())(x.npu()).cpu(), reference(x))

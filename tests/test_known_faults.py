@@ -1,15 +1,21 @@
-"""Kinds of fault that have been reported against other device backends."""
+"""Kinds of fault that have been reported against this and other device backends."""
 
 import copy
 import io
+import json
 import warnings
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
-from support import run_python
+import torch.nn.functional as F
+from support import assert_rounded_once, run_python
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
+from torch.utils.flop_counter import FlopCounterMode
+
+import torch_npu
 
 # Packed sequences of growing length, upsampling by odd factors and activations at their boundaries
 # are with their kernels' tests.
@@ -167,3 +173,115 @@ def test_packed_lstm_does_linear_work():
     short = bytes_allocated(100)
     assert bytes_allocated(1000) <= 10 * short
     assert bytes_allocated(2000) <= 20 * short
+
+
+@pytest.mark.parametrize(("length", "before", "after"), [(256, 150, 0), (128, 8, 40), (300, 3, 0)])
+def test_sliding_window_attention_s_query_gradient(length, before, after):
+    q, k, v, grad = torch.randn(4, 1, 1, length, 16)
+    distance = torch.arange(length) - torch.arange(length)[:, None]
+    seen = (distance >= -before) & (distance <= after)
+    exact, query = q.double().requires_grad_(), q.npu().requires_grad_()
+    F.scaled_dot_product_attention(exact, k.double(), v.double(), seen).backward(grad.double())
+    window = {"sparse_mode": 4, "pre_tockens": before, "next_tockens": after}
+    mask = torch.ones(2048, 2048, dtype=torch.bool).triu(1).npu()
+    results = torch_npu.npu_fusion_attention(
+        query, k.npu(), v.npu(), 1, "BNSD", scale=0.25, atten_mask=mask, **window
+    )
+    results[0].backward(grad.npu())
+    assert_rounded_once(query.grad, exact.grad, torch.float32)
+
+
+@pytest.mark.parametrize(("value", "eps"), [(0.7, 1e-12), (1000.1, 1e-5), (100000.1, 1e-5)])
+@pytest.mark.parametrize("width", [7, 768, 5000])
+def test_layer_norm_of_a_constant_row_is_zero(value, eps, width):
+    assert not F.layer_norm(torch.full((1, width), value).npu(), [width], eps=eps).any()
+
+
+def test_addmm_with_alpha_0_reads_no_operands():
+    x = torch.ones(4, 4).npu()
+    assert torch.equal(torch.addmm(x, x * torch.inf, x, alpha=0), x)
+
+
+def test_histc_takes_integers():
+    counts = torch.histc(torch.tensor([0, 1, 1, 3], dtype=torch.int32).npu(), 4, min=0, max=3)
+    assert (counts.dtype, counts.tolist()) == (torch.int32, [1, 2, 0, 1])
+
+
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda table, index, rows: table.index_add_(0, index, rows),
+        lambda table, index, rows: table.index_put_((index,), rows, accumulate=True),
+        lambda table, index, rows: table.scatter_add_(0, index[:, None].expand_as(rows), rows),
+    ],
+    ids=["index_add_", "index_put_", "scatter_add_"],
+)
+def test_adding_to_one_row_in_half_precision_keeps_its_digits_and_copies_no_table(add):
+    table = torch.zeros(50_000, 64, dtype=torch.bfloat16).npu()
+    index, rows = torch.full([512], 3).npu(), table.new_ones(512, 64)
+    torch.npu.reset_peak_memory_stats()
+    before = torch.npu.memory_allocated()
+    assert add(table, index, rows) is table
+    assert torch.npu.max_memory_allocated() - before < table.nbytes // 10
+    assert table[3].tolist() == [512] * 64 and table.count_nonzero() == 64
+
+
+def test_group_norm_silu_has_a_gradient_with_a_bias_alone():
+    x, bias = torch.randn(2, 4, 3).double(), torch.randn(4).double().requires_grad_()
+    F.silu(F.group_norm(x, 2) + bias[:, None]).sum().backward()
+    own = bias.detach().float().npu().requires_grad_()
+    torch_npu.npu_group_norm_silu(x.float().npu().requires_grad_(), None, own, 2)[
+        0
+    ].sum().backward()
+    assert_rounded_once(own.grad, bias.grad, torch.float32)
+
+
+def test_depth_groups_refuse_an_input_that_is_too_wide():
+    weights = [torch.ones(9, 5).npu(), torch.ones(31, 5).npu()]
+    with pytest.raises(RuntimeError, match="must add up to the 100 columns"):
+        torch_npu.npu_grouped_matmul([torch.ones(3, 100).npu()], weights, group_type=2)
+
+
+def test_a_client_may_point_torch_accelerator_at_the_device(monkeypatch):
+    for name in ("empty_cache", "reset_peak_memory_stats", "current_stream", "synchronize"):
+        monkeypatch.setattr(torch.accelerator, name, getattr(torch.npu, name))
+        getattr(torch.accelerator, name)()
+    monkeypatch.setattr(torch.accelerator, "get_memory_info", torch.npu.mem_get_info)
+    torch.ones(1 << 20, device="npu")
+    free, _ = torch.accelerator.get_memory_info()
+    torch.accelerator.empty_cache()
+    assert torch.accelerator.get_memory_info()[0] > free
+
+
+def test_writing_to_a_lazy_clone_keeps_each_storage_on_its_device():
+    original = torch.ones(2, device="npu:1")
+    first, second = original._lazy_clone(), original._lazy_clone()
+    assert {x.add_(1).untyped_storage().device for x in (first, original, second)} == {
+        original.device
+    }
+
+
+def test_an_empty_tensor_can_still_grow_after_it_was_sent():
+    empty = torch.empty(0, device="npu")
+    for tensor in (empty, ForkingPickler.loads(ForkingPickler.dumps(empty))):
+        assert torch.add(torch.ones(2).npu(), 1, out=tensor).tolist() == [2, 2]
+
+
+def test_a_trace_keeps_a_quote_in_a_name(tmp_path):
+    handler = torch_npu.profiler.tensorboard_trace_handler(tmp_path)
+    with torch_npu.profiler.profile(on_trace_ready=handler), torch.profiler.record_function('"a",'):
+        torch.ones(2).npu()
+    (trace,) = tmp_path.glob("*/*/trace_view.json")
+    assert '"a",' in {event["name"] for event in json.loads(trace.read_text())["traceEvents"]}
+
+
+def test_attention_s_flops_are_counted():
+    x = torch.ones(2, 3, 5, 8).npu()
+    with FlopCounterMode(display=False) as counter:
+        F.scaled_dot_product_attention(x, x, x)
+    assert counter.get_total_flops() == 2 * (2 * 2 * 3 * 5 * 5 * 8)
+
+
+def test_an_unknown_option_warns():
+    with pytest.warns(UserWarning, match="'ALLOW_INTERNAL_FORMATS' is no option"):
+        torch.npu.set_option({"ALLOW_INTERNAL_FORMATS": "enable"})

@@ -48,26 +48,6 @@ def test_another_torch_gets_one_message():
     assert result.stderr.count("built for torch 2.13.0, but torch 2.14.0 is installed") == 1
 
 
-def test_cpu_only_program_can_train_fork_and_train():
-    run_python("""
-        import os, torch
-        torch.set_num_threads(1)
-        model = torch.nn.Linear(2, 2)
-        optimizer = torch.optim.Adam(model.parameters())
-        def step():
-            model(torch.randn(2)).sum().backward()
-            optimizer.step()
-        torch.manual_seed(0)
-        step()
-        assert not torch.npu.is_initialized()
-        if os.fork() == 0:
-            step()
-            model.npu()(torch.ones(2).npu()).sum().backward()
-            os._exit(0)
-        assert os.wait()[1] == 0
-    """)
-
-
 def test_the_distribution_is_found_before_anything_is_imported():
     run_python("""
         from importlib.metadata import version

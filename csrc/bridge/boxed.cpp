@@ -128,10 +128,12 @@ void register_operator(Route& route, const c10::OperatorHandle& op, const Rules&
 
 }  // namespace
 
-void run_with_rules(const char* name, const char* overload, Stack& stack) {
+std::function<void(Stack&)> boxed_route(const char* name, const char* overload) {
   const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
-  run_boxed(Plan(op.schema(), rules_for(std::string_view(name).substr(kAten.size()))), op,
-            c10::DispatchKeySet(DispatchKey::PrivateUse1), stack);
+  const Plan plan(op.schema(), rules_for(std::string_view(name).substr(kAten.size())));
+  return [op, plan](Stack& stack) {
+    run_boxed(plan, op, c10::DispatchKeySet(DispatchKey::PrivateUse1), stack);
+  };
 }
 
 void register_bridge() {

@@ -5,8 +5,8 @@
 
 namespace softnpu::bridge {
 
-// Takes this route for an ATen operator, even if it has a kernel of ours.
-void run_with_rules(const char* name, const char* overload, torch::jit::Stack& stack);
+// This route for one of ATen's operators, even if that has a kernel of ours.
+std::function<void(torch::jit::Stack&)> boxed_route(const char* name, const char* overload);
 
 // Call it after our own kernels are registered.
 void register_bridge();

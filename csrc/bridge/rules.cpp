@@ -182,8 +182,7 @@ constexpr auto kWritesByIndex = std::to_array<std::string_view>(
 
 constexpr auto kTakesHostTensors = std::to_array<std::string_view>({"nested_*", "ctc_loss*"});
 
-constexpr auto kReplacesComposite = std::to_array<std::string_view>(
-    {"_convolution", "convolution_backward", "conj_physical", "mode"});
+constexpr auto kReplacesComposite = std::to_array<std::string_view>({"conj_physical", "mode"});
 
 constexpr auto kIsDeviceAgnostic = std::to_array<std::string_view>({
     "copy",

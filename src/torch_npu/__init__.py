@@ -17,11 +17,11 @@ from softnpu._environment import check_environment
 check_environment()
 
 from torch_npu import _C as _C
-from torch_npu import _patches, _sharing, distributed, npu, optim, profiler, utils
+from torch_npu import _fake_tensors, _patches, _sharing, distributed, npu, optim, profiler, utils
 from torch_npu._dtypes import DTYPE_NUMBERS
 from torch_npu._format import Format, get_npu_format
 from torch_npu._import_hook import import_after
-from torch_npu._operators import allow_fake_host_tensors, find_operators
+from torch_npu._operators import find_operators
 from torch_npu.distributed import _backend
 
 __version__ = "2.13.0"
@@ -55,7 +55,7 @@ sys.modules.update(
     }
 )
 torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
-allow_fake_host_tensors()
+_fake_tensors.register()
 _sharing.register()
 _backend.register()
 _patches.apply()

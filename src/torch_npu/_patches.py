@@ -11,7 +11,6 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
-from torch._subclasses import FakeTensor
 
 from softnpu import _C
 from torch_npu._import_hook import import_after
@@ -102,30 +101,17 @@ def _be_no_accelerator_without_devices() -> None:
     native._get_accelerator = lambda check=False: accelerator() or torch.device("cpu")
 
 
-def _give_fake_convolutions_the_cpu_s_strides() -> None:
-    """The kernel is the CPU's, but PyTorch takes the result of any plug-in's to be contiguous."""
-    original = torch._C._select_conv_backend
+def _give_fake_convolutions_the_kernel_s_strides() -> None:
+    """PyTorch takes any plug-in's result to be contiguous. See csrc/ops/aten/convolution.cpp."""
+    original = torch._C._conv_determine_backend_memory_format
 
-    def on_host(value: object) -> object:
-        if not isinstance(value, Tensor):
-            return value
-        dtype = torch.promote_types(value.dtype, torch.float32)
-        return torch.empty_strided(value.shape, value.stride(), dtype=dtype, device="cpu")
+    def format_of_results(input: Tensor, weight: Tensor, backend: Any) -> torch.memory_format:
+        if input.device.type != "npu":
+            return original(input, weight, backend)
+        own = suggest_memory_format(input)
+        return suggest_memory_format(weight) if own == torch.contiguous_format else own
 
-    def select(input: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Any:
-        def is_plain(x: Tensor) -> bool:
-            as_image = x.unsqueeze(2) if x.dim() == 3 else x
-            return suggest_memory_format(as_image) == torch.contiguous_format
-
-        is_ours = isinstance(input, FakeTensor) and input.device.type == "npu"
-        # The CPU's choice guards on the sizes, so it is not asked where all its kernels agree.
-        if not is_ours or (is_plain(input) and is_plain(weight)):
-            return original(input, weight, *args, **kwargs)
-        options: Any = {name: on_host(value) for name, value in kwargs.items()}
-        operands: Any = map(on_host, (input, weight, *args))
-        return original(*operands, **options)
-
-    torch._C._select_conv_backend = select
+    torch._C._conv_determine_backend_memory_format = format_of_results
 
 
 def _device_types_of(backend: dist.Backend) -> set[str]:
@@ -238,7 +224,7 @@ def apply() -> None:
     dist.is_hccl_available = is_hccl_available  # type: ignore[attr-defined]
     _answer_without_starting_the_device()
     _be_no_accelerator_without_devices()
-    _give_fake_convolutions_the_cpu_s_strides()
+    _give_fake_convolutions_the_kernel_s_strides()
     _keep_gloo_beside_hccl()
     _end_failed_batches()
     _keep_callbacks_out_of_batches()

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -95,6 +96,73 @@ def test_the_mended_forks(check, tmp_path, query, method):
 def test_a_command_on_the_path(check):
     status, output, report = check("echo", "ran")
     assert (status, output.out, report["peak_memory_bytes"]) == (0, "ran\n", 0)
+    assert not report["checked"] and "nothing was checked" in output.err
+
+
+FAULTY = "torch.ones([2] * 9, device='npu')"
+
+
+def test_a_program_with_a_cleared_environment_is_still_checked(check, tmp_path):
+    kept = [
+        f"{name}={os.environ[name]}"
+        for name in ("LD_PRELOAD", "ASAN_OPTIONS")
+        if name in os.environ
+    ]
+    status, _, report = check(
+        "--chip", "A3", "env", "-i", *kept, sys.executable, write(tmp_path, FAULTY)
+    )
+    assert (status, report["checked"], places(report)) == (1, True, [("rank", 3, 1)])
+
+
+def test_what_pytest_s_own_check_finds_is_in_the_report(check, tmp_path):
+    write(tmp_path, f"def test(): {FAULTY}", name="test_it.py")
+    assert places(check("-m", "pytest", "--npu-check")[2]) == [("rank", 3, 1)]
+
+
+def test_a_script_that_is_reached_through_dots_has_its_project_s_settings(check, tmp_path):
+    for name in ("project", "other"):
+        (tmp_path / name).mkdir()
+    table = '[tool.softnpu]\nper-file-ignores = { "./program.py" = ["rank"] }'
+    (tmp_path / "project/pyproject.toml").write_text(table)
+    write(tmp_path / "project", FAULTY)
+    assert check("other/../project/program.py")[2]["silenced"] == 1
+
+
+def test_a_killed_program_is_mentioned(check):
+    status, output, _ = check("sh", "-c", "kill -9 $$")
+    assert status == 137 and "ended by signal 9" in output.err
+
+
+def start(folder, *words, **options):
+    return subprocess.Popen(
+        [sys.executable, "-m", "softnpu", "check", *words], cwd=folder, **options
+    )
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGINT, signal.SIGTERM], ids=str)
+def test_a_signal_to_the_checker_ends_the_program_and_not_the_report(tmp_path, number):
+    options = {
+        "stdout": subprocess.PIPE,
+        "preexec_fn": lambda: signal.signal(number, signal.SIG_DFL),
+    }
+    with start(
+        tmp_path, "--json", "r.json", "sh", "-c", "echo; exec sleep 99", **options
+    ) as checker:
+        checker.stdout.readline()
+        checker.send_signal(number)
+    assert (checker.returncode, (tmp_path / "r.json").exists()) == (128 + number, True)
+
+
+def test_json_follows_the_output_in_a_log_even_if_nobody_reads_the_report(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(tmp_path / "log", "w") as log:
+        status = start(
+            tmp_path, "--json", "/dev/stdout", "echo", "ran", stdout=log, stderr=writer
+        ).wait()
+    os.close(writer)
+    first, rest = (tmp_path / "log").read_text().split("\n", 1)
+    assert (status, first, json.loads(rest)["findings"]) == (0, "ran", [])
 
 
 def test_counts_are_summed_over_children(check, tmp_path):
@@ -141,6 +209,7 @@ def test_torchrun_s_ranks(check, tmp_path, monkeypatch):
         ("--memory 0 program.py", "the memory is '0'"),
         ("--ignore races program.py", "unknown rule 'races'"),
         ("--json nowhere/report.json program.py", "cannot write the report"),
+        ("--json program.py echo", "would replace 'program.py'"),
         ("absent.py", "no script named 'absent.py'"),
         ("-m absent", "no module named 'absent'"),
         ("-m json.absent", "no module named 'json.absent'"),

@@ -129,3 +129,14 @@ def test_the_checker_s_memory_does_not_grow():
             assert steps(10_000) - settled < 256 << 10
         """
     )
+
+
+def test_the_largest_tensors_are_followed_from_one_shortage_to_the_next():
+    with softnpu.check(memory=torch.npu.memory_allocated() + (1 << 20), raises=False) as report:
+        kept = [torch.empty(1, device="npu") for _ in range(1000)]
+        for size in (1 << 21, 1 << 22, 1 << 20):
+            torch.empty(size, dtype=torch.int8, device="npu")
+    (finding,) = report.errors
+    assert finding.count == 3 and len(kept) == 1000
+    sizes = [remark.text for remark in finding.remarks if "int8" in remark.text]
+    assert sizes == ["a int8 tensor [4194304] holds 4 MiB"]

@@ -154,6 +154,14 @@ def test_a_comment_silences_only_its_own_line(tmp_path):
         ('ignore = ["host-fallback:fmax"]', ["float64-cast"]),
         ('ignore = ["host-fallback:aten::fmin"]', ["host-fallback", "float64-cast"]),
         ('per-file-ignores = {"src/*" = ["host-fallback", "float64-cast"]}', []),
+        ('per-file-ignores = {"./src/*" = ["host-fallback"]}', ["float64-cast"]),
+        ('per-file-ignores = {"**/src/**/*.py" = ["host-fallback"]}', ["float64-cast"]),
+        ('per-file-ignores = {"src/" = ["host-fallback"]}', ["float64-cast"]),
+        ('per-file-ignores = {"program.py" = ["host-fallback"]}', ["float64-cast"]),
+        (
+            'per-file-ignores = {"./program.py" = ["host-fallback"]}',
+            ["host-fallback", "float64-cast"],
+        ),
         ('per-file-ignores = {"tests/*" = ["host-fallback"]}', ["host-fallback", "float64-cast"]),
     ],
 )
@@ -230,3 +238,23 @@ def test_the_manual_covers_every_rule():
     assert (
         dict(re.findall(r"^\| `([\w-]+)` \| (error|warning|note) \|", manual, re.M)) == SEVERITIES
     )
+
+
+def check_with_library(folder, library, source):
+    """As under tox, where the maintainer's own code lies in site-packages."""
+    (packages := folder / "site-packages").mkdir()
+    (packages / "library.py").write_text(library)
+    prelude = f"import runpy\nlibrary = runpy.run_path({str(packages / 'library.py')!r})\n"
+    return check_source(folder, prelude + "x = torch.ones([2] * 8).npu()[None]\n" + source)
+
+
+def test_two_faults_of_a_library_behind_one_line_stay_apart(tmp_path):
+    library = "def f(x): return x.sin()\ndef g(x): return x.sin()\n"
+    report = check_with_library(tmp_path, library, "for name in 'fg': library[name](x)")
+    assert [finding.library.number for finding in report.errors] == [1, 2]
+
+
+def test_a_comment_holds_in_a_library(tmp_path):
+    library = "def f(x): return x.sin()  # softnpu: ignore[rank]\n"
+    report = check_with_library(tmp_path, library, "library['f'](x)")
+    assert (report.findings, report.to_json()["silenced"]) == ([], 1)

@@ -211,6 +211,11 @@ CLEAN = {
         halves[1].copy_(x, non_blocking=True)
         halves.numpy()[0].sum()
         """,
+    "an array that is read after the wait": """
+        view = torch.ones(4, device="npu").to("cpu", non_blocking=True).numpy()
+        torch.npu.current_stream().record_event().synchronize()
+        assert view.sum() == 4
+        """,
     "a download to pageable memory, which blocks": """
         torch.empty(8).copy_(torch.ones(8, device="npu"), non_blocking=True).tolist()
         """,
@@ -255,6 +260,37 @@ def test_a_download_needs_a_synchronisation(tmp_path, mend):
 )
 def test_every_way_of_reading_a_download(tmp_path, read):
     assert_found(tmp_path, "unsynced-copy", DOWNLOAD.format(mend="copied.synchronize()", read=read))
+
+
+def test_an_array_that_is_gone_before_the_wait_was_read_too_early(tmp_path):
+    source = """
+          host = torch.ones(4, device="npu").to("cpu", non_blocking=True)  # there
+        + torch.npu.synchronize()
+          total = host.numpy().sum()  # here
+          torch.npu.synchronize()
+        """
+    assert_found(tmp_path, "unsynced-copy", source)
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "x[x > 0]",
+        "torch.repeat_interleave(x.long())",
+        "torch.where(x > 0)",
+        "x.argwhere()",
+        "x.unique()",
+    ],
+)
+def test_a_shape_that_depends_on_data_orders_the_host(tmp_path, wait):
+    source = f"""
+          x = torch.ones(8, device="npu")
+          host = x.to("cpu", non_blocking=True)  # there
+          x[x.long()]
+        + {wait}
+          host.sum()  # here
+        """
+    assert_found(tmp_path, "unsynced-copy", source)
 
 
 def test_overwriting_a_pinned_source(tmp_path):

@@ -5,12 +5,17 @@ import warnings
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.int64, torch.bool, torch.complex64]
 WIDER = {
     torch.float16: torch.float32,
     torch.bfloat16: torch.float32,
     torch.float32: torch.float64,
+    torch.complex32: torch.complex64,
     torch.complex64: torch.complex128,
+}
+# For a call that the CPU takes only in a wider dtype: those to try, in turn.
+STAND_INS = {dtype: [wider] for dtype, wider in WIDER.items()} | {
+    dtype: [torch.int64, torch.float64]
+    for dtype in (torch.bool, torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64)
 }
 
 
@@ -45,11 +50,13 @@ def copied(tree, device):
     return tree_map(copy, tree)
 
 
-def widened(tree, dtype):
+def widened(tree, dtype, wider):
     def widen(value):
         if isinstance(value, torch.Tensor) and value.dtype == dtype:
-            return value.detach().to(WIDER[dtype]).requires_grad_(value.requires_grad)
-        return WIDER[dtype] if value is dtype else value
+            return value.detach().to(wider).requires_grad_(value.requires_grad)
+        if isinstance(value, torch.Tensor) and dtype.is_complex and value.dtype == dtype.to_real():
+            return value.detach().to(wider.to_real()).requires_grad_(value.requires_grad)
+        return wider if value is dtype else value
 
     return tree_map(widen, tree)
 
@@ -102,12 +109,40 @@ def is_as_accurate(actual, expected, exact):
     )
 
 
-def assert_agreement(function, arguments, dtype, *, values=True):
-    """Both devices give the same. Returns False if the CPU refuses the call."""
+def assert_agreement_with_wider(function, arguments, dtype):
+    """For a dtype that the CPU lacks. Returns False if it refuses the wider ones too."""
+    for wider in STAND_INS.get(dtype, []):
+        try:
+            expected = outcome(function, widened(copied(arguments, "cpu"), dtype, wider))
+        except Exception:
+            continue
+        actual = outcome(function, copied(arguments, "npu"))
+        # A composite rounds after each of its few steps.
+        error = 4 * torch.finfo(dtype).eps if dtype.is_floating_point or dtype.is_complex else 0
+        for kind in ("result", "gradient"):
+            for got, wanted in zip(
+                tensors_in(actual[kind]), tensors_in(expected[kind]), strict=True
+            ):
+                got, wanted = got.detach().cpu(), wanted.detach()
+                wanted = wanted.to(got.dtype).to(wanted.dtype)
+                sizes = wanted[wanted.isfinite()].abs()
+                scale = sizes.max().item() if error and sizes.numel() else 0
+                torch.testing.assert_close(
+                    got.to(wanted.dtype), wanted, rtol=0, atol=error * scale, equal_nan=True
+                )
+        return True
+    return False
+
+
+def assert_agreement(function, arguments, dtype, *, values=True, is_cuda_s=False):
+    """Both devices give the same. Returns False if the CPU refuses the call.
+
+    With `is_cuda_s`, the dtype is one that only CUDA has for the call, and the device must too.
+    """
     try:
         expected = outcome(function, copied(arguments, "cpu"))
     except Exception:
-        return False
+        return is_cuda_s and values and assert_agreement_with_wider(function, arguments, dtype)
     actual = outcome(function, copied(arguments, "npu"))
     assert structure(actual) == structure(expected), "strides or aliases differ"
 
@@ -125,7 +160,7 @@ def assert_agreement(function, arguments, dtype, *, values=True):
                     torch.testing.assert_close(got.cpu(), wanted, equal_nan=True)
                 except AssertionError as error:
                     wide = dtype in WIDER and outcome(
-                        function, widened(copied(arguments, "cpu"), dtype)
+                        function, widened(copied(arguments, "cpu"), dtype, WIDER[dtype])
                     )
                     if not (wide and is_as_accurate(got, wanted, wide[kind][index])):
                         raise AssertionError(f"{kind} {index}: {error}") from None

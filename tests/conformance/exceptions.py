@@ -12,6 +12,11 @@ EXCEPTIONS = [
         "PyTorch defaults to the 'accurate' precision policy on the CPU alone.",
     ),
     (
+        ["logaddexp"],
+        ["complex32"],
+        "PyTorch's formula for the gradient overflows in half precision.",
+    ),
+    (
         ["nn.Transformer"],
         ["float32"],
         "Sums in another order leave one gradient 6e-6 apart, relative.",

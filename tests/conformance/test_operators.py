@@ -38,20 +38,28 @@ def with_out(op):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("op", "dtype"), pairs((op.full_name, op) for op in op_db))
 def test_operator(op, dtype):
-    differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
+    is_cuda_s = dtype not in op.supported_dtypes("cpu")
+    backward_dtypes = op.supported_backward_dtypes("cuda" if is_cuda_s else "cpu")
+    differentiable = op.supports_autograd and dtype in backward_dtypes
     compared = False
     for sample in op.sample_inputs("npu", dtype, requires_grad=differentiable):
         arguments = sample.input, sample.args, sample.kwargs
         # The attention kernel draws its own dropout, which tests/test_attention.py checks.
         draws = "scaled_dot_product" in op.name and sample.kwargs.get("dropout_p")
         values = op.name not in UNINITIALISED and not draws
-        if not assert_agreement(lambda x, a, k: op(x, *a, **k), arguments, dtype, values=values):
+        options = {"values": values, "is_cuda_s": is_cuda_s}
+        if not assert_agreement(lambda x, a, k: op(x, *a, **k), arguments, dtype, **options):
             continue
         compared = True
         arguments = detached(arguments)
         if op.supports_out:
-            assert_agreement(with_out(op), arguments, dtype, values=values)
+            assert_agreement(with_out(op), arguments, dtype, **options)
         if op.inplace_variant and not sample.broadcasts_input:
-            assert_agreement(lambda x, a, k: op.inplace_variant(x, *a, **k), arguments, dtype)
+            assert_agreement(
+                lambda x, a, k: op.inplace_variant(x, *a, **k),
+                arguments,
+                dtype,
+                is_cuda_s=is_cuda_s,
+            )
     if not compared:
         pytest.skip("the CPU runs none of the samples")

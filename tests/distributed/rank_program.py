@@ -4,13 +4,15 @@ import os
 from datetime import timedelta
 
 import collective_checks
+import contract_checks
+import sharding_checks
 import torch
 import torch.distributed as dist
 import training_checks
 
 CHECKS = {
     name.removeprefix("check_"): check
-    for module in (collective_checks, training_checks)
+    for module in (collective_checks, contract_checks, sharding_checks, training_checks)
     for name, check in vars(module).items()
     if name.startswith("check_")
 }

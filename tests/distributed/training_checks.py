@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as checkpoint
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook, quantization_hooks
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -46,6 +47,23 @@ def check_ddp_with_sync_batch_norm(rank):
         train(wrapped, "npu", rank, 4)
         assert wrapped._get_ddp_logging_data()["avg_forward_compute_time"] > 0
         assert_same_state(model, reference)
+
+
+def check_hooks_that_communicate_in_callbacks(rank):
+    reference = train(network(), "cpu")
+    power = powerSGD_hook.PowerSGDState(None, 5, start_powerSGD_iter=2, min_compression_rate=0.1)
+    for state, hook in [
+        (None, quantization_hooks.quantization_pertensor_hook),
+        (None, quantization_hooks.quantization_perchannel_hook),
+        (power, powerSGD_hook.powerSGD_hook),
+    ]:
+        wrapped = DistributedDataParallel(network().npu(), [rank], bucket_cap_mb=1e-5)
+        wrapped.register_comm_hook(state, hook)
+        state = train(wrapped, "npu", rank, 4).module.state_dict()
+        # Three steps of a tenth, with gradients below 1 in 8 bits.
+        torch.testing.assert_close(
+            state, reference.state_dict(), rtol=0, atol=2e-3, check_device=False
+        )
 
 
 def sharded():

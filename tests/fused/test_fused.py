@@ -2,17 +2,10 @@
 
 import pytest
 import torch
+from calls import OPERATORS, converted, each, on_device, overload_of, samples_of, tensors_in
 from support import assert_rounded_once
-from table import Host, Typed, all_operators
-from torch.utils._pytree import tree_leaves, tree_map
-
-import torch_npu
-
-OPERATORS = all_operators()
-
-
-def each(rows):
-    return pytest.mark.parametrize("op", rows, ids=lambda op: op.name)
+from table import Typed
+from torch.utils._pytree import tree_leaves
 
 
 def each_dtype(rows):
@@ -22,18 +15,6 @@ def each_dtype(rows):
     )
 
 
-def overload_of(op):
-    name, _, overload = op.name.partition(".")
-    assert getattr(torch_npu, name) is getattr(torch.ops.npu, name)
-    return getattr(getattr(torch_npu, name), overload or "default")
-
-
-def samples_of(op, dtype):
-    samples = list(op.samples(dtype))
-    assert samples
-    return samples
-
-
 def spread_out(tensor):
     """The same values, with gaps and an offset, and the dimensions in reverse order."""
     order = list(range(tensor.dim()))[::-1]
@@ -41,31 +22,11 @@ def spread_out(tensor):
     return room[..., 1].permute(order).copy_(tensor)
 
 
-def converted(sample, convert, convert_host, gradients):
-    def leaf(value):
-        if isinstance(value, Host):
-            return convert_host(value.tensor)
-        return convert(value) if isinstance(value, torch.Tensor) else value
-
-    arguments = tree_map(leaf, sample)
-    for tensor in tensors_in([arguments.get(name) for name in gradients]):
-        tensor.requires_grad_()
-    return arguments
-
-
-def on_device(sample, gradients=(), place=lambda tensor: tensor.npu()):
-    return converted(sample, place, torch.clone, gradients)
-
-
 def in_float64(sample, gradients=()):
     def widen(tensor):
         return tensor.double().clone() if tensor.is_floating_point() else tensor.clone()
 
     return converted(sample, widen, widen, gradients)
-
-
-def tensors_in(tree):
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def as_tuple(results):
@@ -185,39 +146,3 @@ def test_hints_change_nothing(op):
         return tensors_in([results, [v for k, v in arguments.items() if k not in op.hints]])
 
     torch.testing.assert_close(outcome(op.hints), outcome({}), rtol=0, atol=0)
-
-
-def damaged(tensor):
-    """Tensors that differ from `tensor` in one of the ways that break careless kernels."""
-    yield tensor[None]
-    yield tensor.new_zeros(())
-    yield tensor.to(torch.int16)
-    for dim in range(tensor.dim()):
-        yield tensor.narrow(dim, 0, 0)
-        yield tensor.narrow(dim, 0, tensor.size(dim) // 2)
-    if tensor.dtype in (torch.int32, torch.int64):
-        yield torch.full_like(tensor, -7)
-        yield torch.full_like(tensor, torch.iinfo(tensor.dtype).max)
-
-
-def wrong_values(value):
-    if isinstance(value, Host):
-        return [Host(tensor) for tensor in damaged(value.tensor)]
-    if isinstance(value, torch.Tensor):
-        return list(damaged(value))
-    if isinstance(value, list) and value:
-        return [[], value[1:], value * 2, *([w, *value[1:]] for w in wrong_values(value[0]))]
-    return [-7, 0, value + 1, 1 << 62] if type(value) is int else []
-
-
-@each(OPERATORS)
-def test_damaged_arguments_never_crash(op):
-    """Most useful under `make sanitize`. A call may succeed, since some damage is harmless."""
-    for sample in samples_of(op, op.dtypes[0])[:4]:
-        for name, value in sample.items():
-            for wrong in wrong_values(value):
-                try:
-                    overload_of(op)(**on_device(sample | {name: wrong}))
-                except (RuntimeError, IndexError, ValueError, TypeError) as error:
-                    assert "INTERNAL ASSERT" not in str(error), (name, wrong)
-                    assert "::" in str(error), (name, wrong)

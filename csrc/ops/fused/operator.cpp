@@ -11,6 +11,7 @@
 #include "graph/operators.h"
 #include "ops/fused/checks.h"
 #include "ops/fused/gradient.h"
+#include "ops/tensors.h"
 #include "runtime/device.h"
 #include "runtime/sync_debug.h"
 
@@ -80,7 +81,9 @@ class BodyKernel final : public c10::OperatorKernel {
       for_each_tensor(values[i], [&](const Tensor& tensor) {
         TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_nested(), name,
                     " must be a dense tensor");
-        if (!definition_.composite && !tensor.is_meta()) bridge::check_storage(tensor);
+        // A composite also gets the wrappers of transforms and of tracing.
+        if (!tensor.is_meta() && (!definition_.composite || is_plain(tensor)))
+          bridge::check_storage(tensor);
         if (tensor.is_cpu() && std::ranges::count(definition_.host_tensors, name) > 0) return;
         if (device && *device != tensor.device())
           bridge::throw_mixed_devices(schema.name(), *device, tensor.device());

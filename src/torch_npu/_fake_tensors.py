@@ -1,0 +1,82 @@
+"""Where fake tensors would be wrong about the device's operators."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from softnpu import _C
+
+_LIBRARIES = {
+    space: torch.library.Library(space, "FRAGMENT") for space in ("aten", "npu", "atb", "softnpu")
+}
+# PyTorch infers CUDA's results for these on any device but the CPU, whose kernels they run.
+_AS_ON_THE_CPU = [
+    "_embedding_bag",
+    "_embedding_bag_forward_only",
+    "nonzero_static",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+]
+# Likewise, but their second and third results are statistics, in the dtype of the parameters.
+_NORMS = [
+    "_batch_norm_no_update",
+    "_batch_norm_with_update",
+    "_batch_norm_with_update_functional",
+    "_native_batch_norm_legit",
+    "_native_batch_norm_legit.no_stats",
+    "_native_batch_norm_legit_functional",
+    "_native_batch_norm_legit_no_training",
+    "native_batch_norm",
+    "native_layer_norm",
+]
+
+
+def _tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _npu_in(tree: Any) -> torch.device | None:
+    return next((x.device for x in _tensors_in(tree) if x.device.type == "npu"), None)
+
+
+def _on_one_device(mode: FakeTensorMode, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """Fake tensors refuse a call on two devices, but lists of lengths may be on the CPU."""
+    if device := _npu_in((args, kwargs)):
+        with mode:
+            args, kwargs = tree_map_only(Tensor, lambda x: x.to(device), (args, kwargs))
+    return mode.__torch_dispatch__(op, types, args, kwargs)
+
+
+def _relabelled(mode: FakeTensorMode, tree: Any, device: torch.device | str) -> Any:
+    def relabel(x: Tensor) -> Tensor:
+        return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
+
+    with mode:
+        return tree_map_only(Tensor, relabel, tree)
+
+
+def _as_on_the_cpu(mode: FakeTensorMode, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if not (device := _npu_in(args[0])):
+        return mode.__torch_dispatch__(op, types, args, kwargs)
+    results = mode.__torch_dispatch__(op, types, *_relabelled(mode, (args, kwargs), "cpu"))
+    return _relabelled(mode, results, device)
+
+
+def _norm(mode: FakeTensorMode, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    results = _as_on_the_cpu(mode, op, types, args, kwargs)
+    if not _npu_in(args[0]) or not (parameters := _tensors_in(args[1:])):
+        return results
+    with mode:
+        return results[0], *(x.to(parameters[0].dtype) for x in results[1:3]), *results[3:]
+
+
+def register() -> None:
+    rules = dict.fromkeys(_C.operators_with_host_tensors(), _on_one_device)
+    rules |= {f"aten::{name}": _as_on_the_cpu for name in _AS_ON_THE_CPU}
+    rules |= {f"aten::{name}": _norm for name in _NORMS}
+    for name, rule in rules.items():
+        library = _LIBRARIES[name.partition("::")[0]]
+        torch.library.register_torch_dispatch(name, FakeTensorMode, rule, lib=library)
