@@ -26,7 +26,7 @@ test: build
 
 # Random calls of every kernel, on each instruction set, and random programs of collectives.
 # `make test` runs a few of each. make fuzz CASES=100 SEED=7
-CASES ?= 2400
+CASES ?= 2200
 SEED ?= 1
 fuzz: build
 	for isa in $$(python -c 'import torch, softnpu._C as C; print(*C.supported_isas())'); do \

@@ -1,11 +1,14 @@
 """torch.compile's default backend, in few compilations. tests/clients/ has the rest."""
 
 import copy
+import itertools
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support import run_python
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
 
 
@@ -51,3 +54,29 @@ def test_a_convolutional_network_in_inference(dims):
     torch.compiler.reset()
     with torch.no_grad():
         assert_close(torch.compile(copy.deepcopy(reference).npu())(x.npu()).cpu(), reference(x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_strides_of_what_stays_whole_are_inferred_for_any_order_of_memory(dtype):
+    def run(x, weight, grad):
+        results = []
+        for function in [
+            lambda x: F.layer_norm(x, [5], weight.float(), weight.float()),
+            lambda x: x.softmax(-1),
+            lambda x: x.log_softmax(-1),
+            lambda x: x.log_softmax(1),
+            F.gelu,
+        ]:
+            results.append(function(x.requires_grad_()))
+            results += torch.autograd.grad(results[-1], x, grad)
+        return [(result.stride(), result.dtype) for result in results]
+
+    def in_order(order):
+        sizes = [(3, 4, 5)[dim] for dim in order]
+        return torch.ones(sizes, dtype=dtype).npu().permute([order.index(dim) for dim in range(3)])
+
+    for orders in itertools.product([(0, 1, 2), (2, 0, 1), (1, 0, 2)], repeat=2):
+        operands = in_order(orders[0]), torch.ones(5).npu(), in_order(orders[1])
+        with FakeTensorMode() as mode:
+            inferred = run(*map(mode.from_tensor, operands))
+        assert inferred == run(*operands), orders

@@ -202,6 +202,13 @@ def test_addmm_with_alpha_0_reads_no_operands():
     assert torch.equal(torch.addmm(x, x * torch.inf, x, alpha=0), x)
 
 
+def test_a_list_with_gaps_is_multiplied_by_the_unrounded_number():
+    exact = torch.randn(2000).half().double()
+    x = exact.half().npu()[::2]
+    torch._foreach_mul_([x], 0.3)
+    assert_rounded_once(x, exact[::2] * 0.3, torch.float16)
+
+
 def test_histc_takes_integers():
     counts = torch.histc(torch.tensor([0, 1, 1, 3], dtype=torch.int32).npu(), 4, min=0, max=3)
     assert (counts.dtype, counts.tolist()) == (torch.int32, [1, 2, 0, 1])
@@ -224,6 +231,14 @@ def test_adding_to_one_row_in_half_precision_keeps_its_digits_and_copies_no_tabl
     assert add(table, index, rows) is table
     assert torch.npu.max_memory_allocated() - before < table.nbytes // 10
     assert table[3].tolist() == [512] * 64 and table.count_nonzero() == 64
+
+
+def test_bags_and_segments_in_half_precision_keep_their_digits():
+    table = torch.zeros(2, 1, dtype=torch.bfloat16).npu().requires_grad_()
+    F.embedding_bag(torch.zeros(512, 1).long().npu(), table, mode="sum").sum().backward()
+    assert table.grad.tolist() == [[512], [0]]
+    lengths = torch.tensor([512]).npu()
+    assert torch.segment_reduce(table.new_ones(512), "sum", lengths=lengths).item() == 512
 
 
 def test_group_norm_silu_has_a_gradient_with_a_bias_alone():

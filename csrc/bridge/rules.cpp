@@ -85,7 +85,9 @@ constexpr auto kWidensHalf = std::to_array<std::string_view>({
     "scatter_add",
     "scatter_reduce",
     "embedding_dense_backward",
+    "embedding_bag_backward",
     "embedding_bag_dense_backward",
+    "segment_reduce",
     "histogram*",
     "logcumsumexp",
     "polar",
@@ -122,12 +124,32 @@ constexpr auto kWidensHalf = std::to_array<std::string_view>({
 constexpr auto kHasNativeBfloat16 =
     std::to_array<std::string_view>({"_convolution", "convolution_backward"});
 
-constexpr auto kWidensComplexHalf = std::to_array<std::string_view>(
-    {"acos",         "acosh",     "angle", "asin",  "asinh",   "atan",
-     "atanh",        "cos",       "cosh",  "div",   "exp",     "lerp",
-     "log",          "logaddexp", "pow",   "rsqrt", "sigmoid", "sigmoid_backward",
-     "sin",          "sinh",      "sqrt",  "sum",   "tan",     "tanh",
-     "tanh_backward"});
+constexpr auto kWidensComplexHalf = std::to_array<std::string_view>({"acos",
+                                                                     "acosh",
+                                                                     "angle",
+                                                                     "asin",
+                                                                     "asinh",
+                                                                     "atan",
+                                                                     "atanh",
+                                                                     "cos",
+                                                                     "cosh",
+                                                                     "div",
+                                                                     "exp",
+                                                                     "flip",
+                                                                     "lerp",
+                                                                     "log",
+                                                                     "logaddexp",
+                                                                     "pow",
+                                                                     "rsqrt",
+                                                                     "sigmoid",
+                                                                     "sigmoid_backward",
+                                                                     "sin",
+                                                                     "sinh",
+                                                                     "sqrt",
+                                                                     "sum",
+                                                                     "tan",
+                                                                     "tanh",
+                                                                     "tanh_backward"});
 
 constexpr auto kWidensComposite = std::to_array<std::string_view>({
     "fft_*",

@@ -32,6 +32,8 @@ _NORMS = [
     "native_batch_norm",
     "native_layer_norm",
 ]
+# PyTorch infers the strides of these from a decomposition, and not from any kernel.
+_CONTIGUOUS = ["_log_softmax_backward_data", "native_layer_norm_backward"]
 
 
 def _tensors_in(tree: Any) -> list[Tensor]:
@@ -73,10 +75,17 @@ def _norm(mode: FakeTensorMode, op: Any, types: Any, args: Any, kwargs: Any) -> 
         return results[0], *(x.to(parameters[0].dtype) for x in results[1:3]), *results[3:]
 
 
+def _contiguous(mode: FakeTensorMode, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    results = mode.__torch_dispatch__(op, types, args, kwargs)
+    with mode:
+        return tree_map_only(Tensor, Tensor.contiguous, results) if _npu_in(args[0]) else results
+
+
 def register() -> None:
     rules = dict.fromkeys(_C.operators_with_host_tensors(), _on_one_device)
     rules |= {f"aten::{name}": _as_on_the_cpu for name in _AS_ON_THE_CPU}
     rules |= {f"aten::{name}": _norm for name in _NORMS}
+    rules |= {f"aten::{name}": _contiguous for name in _CONTIGUOUS}
     for name, rule in rules.items():
         library = _LIBRARIES[name.partition("::")[0]]
         torch.library.register_torch_dispatch(name, FakeTensorMode, rule, lib=library)

@@ -24,8 +24,8 @@ def outcome(model):
     # Reformer has no gradient in evaluation, and some others always draw noise in training.
     model.train(kind == "reformer")
     options = {"use_cache": False} if kind in ("blt", "rwkv", "xlstm") else {}
-    if kind == "git":
-        logits = model(input_ids=tokens, attention_mask=mask).logits  # its loss needs an image
+    if kind.startswith(("git", "musicgen")):  # their losses need an image, or other labels
+        logits = model(input_ids=tokens, attention_mask=mask).logits
         loss = torch.nn.functional.cross_entropy(logits.mT, tokens)
     else:
         loss = model(input_ids=tokens, attention_mask=mask, labels=tokens, **options).loss
@@ -35,6 +35,7 @@ def outcome(model):
         input_ids=tokens,
         attention_mask=mask,
         do_sample=False,
+        num_return_sequences=1,
         use_cache=kind != "blt",
         min_new_tokens=NEW_TOKENS,
         max_new_tokens=NEW_TOKENS,

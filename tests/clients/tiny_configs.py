@@ -56,6 +56,8 @@ CHANGES = {
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
     "mamba2": {"head_dim": 32},
     "ministral": {"head_dim": 16},
+    "musicgen": {"num_codebooks": 1, "decoder_start_token_id": 2},
+    "musicgen_melody": {"num_codebooks": 1, "decoder_start_token_id": 2},
     "qwen4_exp": {"text_config": QSA},
     "qwen4_exp_text": QSA,
     "reformer": {"axial_pos_embds": False, "attn_layers": ["local"] * 2},
@@ -118,12 +120,21 @@ def merged(settings, changes):
 
 def tiny_model(kind, cuts_layers):
     """Raises if no small model comes of it."""
-    config_class = transformers.CONFIG_MAPPING[kind]
+    model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[transformers.CONFIG_MAPPING[kind]]
+    is_decoder_alone = kind.startswith("musicgen")
+    config_class = (
+        model_class.config_class if is_decoder_alone else transformers.CONFIG_MAPPING[kind]
+    )
+    build = (
+        model_class._from_config
+        if is_decoder_alone
+        else transformers.AutoModelForCausalLM.from_config
+    )
     settings = merged(shrunk(config_class().to_dict(), cuts_layers), CHANGES.get(kind, {}))
     config = config_class.from_dict(settings | {"is_decoder": True})
     with torch.device("meta"):
-        size = transformers.AutoModelForCausalLM.from_config(copy.deepcopy(config)).num_parameters()
+        size = build(copy.deepcopy(config)).num_parameters()
     if size > 60_000_000:
         raise ValueError(f"it still has {size:,} parameters")
     torch.manual_seed(0)
-    return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    return build(config, dtype=torch.float32)

@@ -12,9 +12,14 @@ EXCEPTIONS = [
         "PyTorch defaults to the 'accurate' precision policy on the CPU alone.",
     ),
     (
-        ["logaddexp"],
+        ["logaddexp", "pow"],
         ["complex32"],
         "PyTorch's formula for the gradient overflows in half precision.",
+    ),
+    (
+        ["_segment_reduce.lengths", "_segment_reduce.offsets"],
+        ["float16"],
+        "A product is rounded once, and its gradient overflows, so no wider dtype can judge it.",
     ),
     (
         ["nn.Transformer"],

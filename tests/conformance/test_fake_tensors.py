@@ -11,6 +11,8 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from torch_npu._inductor.decompositions import _KEPT
+
 SAMPLES = 8  # of each operator, spread over all that it has
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -69,7 +71,10 @@ def rearranged(tensor):
     ("op", "dtype"), pairs(((op.full_name, op) for op in op_db), [torch.float32, torch.bfloat16])
 )
 def test_shapes_and_strides(op, dtype):
-    """Where PyTorch's inference is wrong for the CPU too, the fault is not the device's."""
+    """Where PyTorch's inference is wrong for the CPU too, the fault is not the device's.
+
+    Unless Inductor calls that operator only on the device, and breaks it up on the CPU.
+    """
     differentiable = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     samples = list(op.sample_inputs("npu", dtype, requires_grad=differentiable))
     compared = False
@@ -83,7 +88,7 @@ def test_shapes_and_strides(op, dtype):
             continue
         compared = True
         if found := disagreements(op, arguments, "npu"):
-            ours = found.keys() - disagreements(op, arguments, "cpu").keys()
+            ours = found.keys() - (disagreements(op, arguments, "cpu").keys() - set(_KEPT))
             assert not [found[it] for it in ours]
     if not compared:
         pytest.skip("the CPU runs none of the samples")

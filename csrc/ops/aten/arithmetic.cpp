@@ -1,4 +1,5 @@
 // Arithmetic on each element. For small tensors the gain is in skipping TensorIterator.
+#include <ATen/ScalarOps.h>
 #include <ATen/ops/add_ops.h>
 #include <ATen/ops/addcdiv_ops.h>
 #include <ATen/ops/addcmul_ops.h>
@@ -39,6 +40,11 @@ struct Binary<Op, kOnTensors, kOnNumber, Result(Self, const Tensor&, Alpha...)> 
   }
 };
 
+// ATen's puts the number first, where the CPU kernel rounds it to half precision.
+Tensor& multiply_by_scalar_(Tensor& self, const at::Scalar& other) {
+  return self.mul_(at::native::wrapped_scalar_tensor(other));
+}
+
 }  // namespace
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
@@ -50,6 +56,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("sub_.Tensor", TORCH_FN((Binary<aten::sub__Tensor, Subtract, SubtractNumber>::run)));
   m.impl("mul.Tensor", TORCH_FN((Binary<aten::mul_Tensor, Multiply, MultiplyByNumber>::run)));
   m.impl("mul_.Tensor", TORCH_FN((Binary<aten::mul__Tensor, Multiply, MultiplyByNumber>::run)));
+  m.impl("mul_.Scalar", TORCH_FN(multiply_by_scalar_));
   m.impl("div.Tensor", TORCH_FN((Binary<aten::div_Tensor, Divide, DivideByNumber>::run)));
   m.impl("div_.Tensor", TORCH_FN((Binary<aten::div__Tensor, Divide, DivideByNumber>::run)));
   register_pointwise<Negate, aten::neg, aten::neg_>(m);
