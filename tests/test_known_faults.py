@@ -209,6 +209,12 @@ def test_a_list_with_gaps_is_multiplied_by_the_unrounded_number():
     assert_rounded_once(x, exact[::2] * 0.3, torch.float16)
 
 
+def test_threads_do_not_round_their_shares_of_a_sum(threads):
+    threads(2)
+    x = torch.cat([torch.ones(100_001), -torch.ones(100_000)]).half().npu()
+    assert x.sum().item() == x[None].sum(1).item() == 1
+
+
 def test_histc_takes_integers():
     counts = torch.histc(torch.tensor([0, 1, 1, 3], dtype=torch.int32).npu(), 4, min=0, max=3)
     assert (counts.dtype, counts.tolist()) == (torch.int32, [1, 2, 0, 1])
