@@ -16,12 +16,12 @@ def _validate_device(query: Tensor, key: Tensor, value: Tensor) -> None:
         _validate_others(query, key, value)
 
 
-@flex_attention.py_impl(torch._C.DispatchKey.AutocastPrivateUse1)
+@flex_attention.py_impl(torch._C.DispatchKey.AutocastPrivateUse1)  # type: ignore[attr-defined]
 def _under_autocast(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> Any:
     dtype = torch.get_autocast_dtype("npu")
-    operands = [x if x.dtype == torch.float64 else x.to(dtype) for x in (query, key, value)]
+    operands: Any = [x if x.dtype == torch.float64 else x.to(dtype) for x in (query, key, value)]
     with torch.autocast("npu", enabled=False):
-        return flex_attention(*operands, *rest)  # type: ignore[call-arg]
+        return flex_attention(*operands, *rest)
 
 
 _module._validate_device = _validate_device

@@ -19,7 +19,7 @@ def _is_stream(file: Path) -> bool:
 
 def _is_report(file: Path) -> bool:
     try:
-        return {"format_version", "findings"} <= json.loads(file.read_bytes()).keys()
+        return {"format_version", "findings"}.issubset(json.loads(file.read_bytes()).keys())
     except (AttributeError, ValueError):
         return False
 

@@ -42,8 +42,9 @@ def _strategy(call: OpSchema, sharded_results: int) -> OpStrategy:
 
     def keeps_groups_whole(inputs: Any, outputs: Any) -> bool:
         """A query head must stay with the key head that it shares."""
-        heads = shapes["key"][_HEADS]
-        return heads == shapes["query"][_HEADS] or heads % inputs[0].num_shards_map[_HEADS] == 0
+        heads: int = shapes["key"][_HEADS]
+        shards: int = inputs[0].num_shards_map[_HEADS]
+        return heads == shapes["query"][_HEADS] or heads % shards == 0
 
     return expand_to_full_mesh_op_strategy(
         call.get_mesh_from_args(),
