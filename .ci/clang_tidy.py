@@ -9,7 +9,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-GCC_ONLY = re.compile(r"-Winvalid-pch|-Wno-maybe-uninitialized")
+# With -Werror, clang would fail on GCC's pragmas and on its standard library.
+GCC_ONLY = re.compile(r"-Winvalid-pch|-Wno-maybe-uninitialized|-Werror\b")
 
 
 def main():
