@@ -25,6 +25,7 @@ endif()
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
+include(cmake/Batches.cmake)
 include(cmake/Torch.cmake)
 
 add_library(options INTERFACE)
@@ -39,14 +40,15 @@ if(SOFTNPU_SANITIZE)
   target_link_options(options INTERFACE -fsanitize=address,undefined)
 endif()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
 file(GLOB simd_sources CONFIGURE_DEPENDS csrc/kernels/simd/*.cpp)
-list(REMOVE_ITEM sources ${simd_sources})
+file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
 
 # pybind11 is the copy that ships with torch, so the two always agree on its internals.
-Python_add_library(_C MODULE WITH_SOABI ${sources})
+Python_add_library(_C MODULE WITH_SOABI ${kernel_sources})
+add_in_batches(_C 20 core runtime bridge graph check distributed python ops/define ops/shared)
+add_in_batches(_C 5 ops/aten ops/npu)
 target_link_libraries(_C PRIVATE options)
-target_precompile_headers(_C PRIVATE <ATen/core/Tensor.h> <torch/library.h>)
+target_precompile_headers(_C PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
 set_target_properties(_C PROPERTIES INSTALL_RPATH "$ORIGIN/../torch/lib")
 
 # The linker keeps the first copy of an inline function. Adding the sets from the narrowest to the

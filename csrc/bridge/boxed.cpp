@@ -5,7 +5,6 @@
 
 #include "bridge/alias.h"
 #include "bridge/dtype_adapter.h"
-#include "bridge/host_waits.h"
 #include "runtime/generator.h"
 #include "runtime/sync_debug.h"
 
@@ -15,18 +14,20 @@ namespace {
 using c10::DispatchKey;
 using torch::jit::Stack;
 
-constexpr std::string_view kAten = "aten::";
-
 std::span<c10::IValue> top(Stack& stack, size_t count) { return std::span(stack).last(count); }
 
 void run_boxed(const Plan& plan, const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                Stack& stack) {
   HostCall call(op.operator_name().name, plan.writes);
   const std::span<c10::IValue> arguments = top(stack, plan.parameters.size());
-  if (runtime::notes_syncs() && synchronizes(op, arguments)) runtime::note_sync();
+  if (runtime::notes_syncs()) {
+    // The debug mode objects to what CUDA's does.
+    const core::Wait wait = core::Call(op, arguments).wait();
+    if (wait != core::Wait::none && wait != core::Wait::for_fill) runtime::note_sync();
+  }
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].isDevice()) arguments[i] = call.lend(arguments[i].toDevice());
-    map_tensors(arguments[i], [&](const at::Tensor& tensor) {
+    core::map_tensors(arguments[i], [&](const at::Tensor& tensor) {
       return call.lend(tensor, plan.parameters[i].use);
     });
   }
@@ -45,7 +46,7 @@ void run_boxed(const Plan& plan, const c10::OperatorHandle& op, c10::DispatchKey
   }
   call.write_back();
   for (c10::IValue& result : top(stack, plan.results)) {
-    map_tensors(result, [&](at::Tensor tensor) { return call.reclaim(std::move(tensor)); });
+    core::map_tensors(result, [&](at::Tensor tensor) { return call.reclaim(std::move(tensor)); });
   }
 }
 
@@ -64,8 +65,7 @@ class BridgedOperator final : public c10::OperatorKernel {
 // Runs above autograd, which records the casts.
 class WidenedComposite final : public c10::OperatorKernel {
  public:
-  explicit WidenedComposite(const c10::FunctionSchema& schema)
-      : plan_(schema, {.widens_half = true}) {}
+  explicit WidenedComposite(const c10::OperatorHandle& op) : plan_(op, {.widens_half = true}) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/, Stack* stack) const {
     const DtypeAdapter adapter(plan_, top(*stack, plan_.parameters.size()));
@@ -83,7 +83,7 @@ void register_widened_composite(const c10::OperatorHandle& op) {
   for (const DispatchKey key : {DispatchKey::AutogradPrivateUse1, DispatchKey::PrivateUse1}) {
     library->impl(c10::toString(op.operator_name()).c_str(),
                   torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(
-                                           std::make_unique<WidenedComposite>(op.schema()))));
+                                           std::make_unique<WidenedComposite>(op))));
   }
 }
 
@@ -99,7 +99,7 @@ void bridge_any_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys
   TORCH_CHECK_NOT_IMPLEMENTED(
       op.hasComputedKernelForDispatchKey(host_key), "The operator ", op.operator_name(),
       " cannot run on npu: it has neither an npu kernel nor one for ", host_key, ".");
-  run_boxed(Plan(op.schema(), {}), op, keys, *stack);
+  run_boxed(Plan(op, {}), op, keys, *stack);
 }
 
 // One kind of tensor, with the libraries that hold its registrations.
@@ -123,14 +123,14 @@ void register_operator(Route& route, const c10::OperatorHandle& op, const Rules&
                   rules.is_device_agnostic
                       ? torch::CppFunction::makeFromBoxedFunction<run_cpu_kernel_as_it_is>()
                       : torch::CppFunction::makeFromBoxedFunctor(
-                            std::make_unique<BridgedOperator>(Plan(op.schema(), rules))));
+                            std::make_unique<BridgedOperator>(Plan(op, rules))));
 }
 
 }  // namespace
 
 std::function<void(Stack&)> boxed_route(const char* name, const char* overload) {
   const c10::OperatorHandle op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
-  const Plan plan(op.schema(), rules_for(std::string_view(name).substr(kAten.size())));
+  const Plan plan(op, rules_for(op.schema()));
   return [op, plan](Stack& stack) {
     run_boxed(plan, op, c10::DispatchKeySet(DispatchKey::PrivateUse1), stack);
   };
@@ -151,9 +151,9 @@ void register_bridge() {
   // kernel.
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto op = name.name.starts_with(kAten) ? dispatcher.findSchema(name) : std::nullopt;
+    const auto op = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
     if (!op) continue;
-    const Rules rules = rules_for(std::string_view(name.name).substr(kAten.size()));
+    const Rules rules = rules_for(op->schema());
     if (rules.widens_composite &&
         op->hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd))
       register_widened_composite(*op);

@@ -53,7 +53,7 @@ DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
     return;
 
   result_dtype_ = first;
-  if (plan.rules.writes_by_index && plan.parameters[0].use == Use::write) {
+  if (plan.writes_by_index) {
     if (std::optional<Excerpt> excerpt = Excerpt::of(arguments)) {
       excerpted_.emplace(*std::move(excerpt), arguments[0].toTensor());
       excerpted_->first.redirect(arguments, excerpted_->first.read());
@@ -68,8 +68,9 @@ DtypeAdapter::DtypeAdapter(const Plan& plan, std::span<c10::IValue> arguments) {
       if (is_half(real))
         arguments[i] = real == chosen ? compute_dtype_ : c10::toComplexType(compute_dtype_);
     }
-    map_tensors(arguments[i],
-                [&](at::Tensor tensor) { return widen(std::move(tensor), plan.parameters[i]); });
+    core::map_tensors(arguments[i], [&](at::Tensor tensor) {
+      return widen(std::move(tensor), plan.parameters[i]);
+    });
   }
 }
 
@@ -102,7 +103,7 @@ void DtypeAdapter::finish(std::span<c10::IValue> results) const {
   for (c10::IValue& value : results) {
     const at::ScalarType dtype =
         &value == results.data() ? *result_dtype_ : weight_dtype_.value_or(*result_dtype_);
-    map_tensors(value, [&](const at::Tensor& result) {
+    core::map_tensors(value, [&](const at::Tensor& result) {
       for (const StandIn& stand_in : written_) {
         if (stand_in.wide.is_same(result)) return stand_in.original;
       }

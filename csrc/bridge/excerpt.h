@@ -10,7 +10,7 @@ namespace softnpu::bridge {
 
 class Excerpt {
  public:
-  // For an in-place operator with the rule `writes_by_index`. There is none if the part is not much
+  // For an operator that writes by index. There is none if the part is not much
   // smaller than the whole, or if the indices are wrong, which is the kernel's to say.
   static std::optional<Excerpt> of(std::span<const c10::IValue> arguments);
 

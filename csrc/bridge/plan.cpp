@@ -17,10 +17,13 @@ Role role_of(const c10::Argument& argument) {
 
 }  // namespace
 
-Plan::Plan(const c10::FunctionSchema& schema, Rules rules)
-    : rules(rules), results(schema.returns().size()) {
-  for (const c10::Argument& argument : schema.arguments()) {
-    const bool written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+Plan::Plan(const c10::OperatorHandle& op, Rules rules)
+    : rules(rules),
+      results(op.schema().returns().size()),
+      writes_by_index(rules.adapts_dtypes() &&
+                      core::effects_of(op).writes == core::Writes::by_index) {
+  for (const c10::Argument& argument : op.schema().arguments()) {
+    const bool written = core::is_written(argument);
     const bool advanced_index = *argument.type() == *c10::ListType::ofOptionalTensors();
     const bool may_be_on_host = advanced_index || (rules.takes_host_tensors && !parameters.empty());
     const auto* optional = argument.type()->castRaw<c10::OptionalType>();
@@ -30,10 +33,6 @@ Plan::Plan(const c10::FunctionSchema& schema, Rules rules)
         {written ? Use::write : (may_be_on_host ? Use::index : Use::read), role_of(argument)});
     writes |= written;
   }
-  // Without a reduction, it only moves data.
-  if (schema.name().starts_with("aten::scatter") &&
-      !schema.name().starts_with("aten::scatter_add") && !schema.argumentIndexWithName("reduce"))
-    this->rules.widens_half = false;
 }
 
 }  // namespace softnpu::bridge

@@ -198,10 +198,6 @@ constexpr auto kTakesInt32 = std::to_array<std::string_view>({
     "adaptive_max_pool3d_backward",
 });
 
-constexpr auto kWritesByIndex = std::to_array<std::string_view>(
-    {"index_add", "index_copy", "index_fill", "index_put", "index_put_impl", "index_reduce", "put",
-     "scatter", "scatter_add", "scatter_reduce"});
-
 constexpr auto kTakesHostTensors = std::to_array<std::string_view>({"nested_*", "ctc_loss*"});
 
 constexpr auto kReplacesComposite = std::to_array<std::string_view>({"conj_physical", "mode"});
@@ -231,15 +227,17 @@ bool matches(Patterns patterns, std::string_view name) {
 
 }  // namespace
 
-Rules rules_for(std::string_view name) {
+Rules rules_for(const c10::FunctionSchema& schema) {
+  std::string_view name = schema.name();
+  name.remove_prefix(name.find("::") + 2);
   if (name.ends_with('_')) name.remove_suffix(1);
-  return {.widens_half = matches(kWidensHalf, name),
+  const bool only_moves_data = name == "scatter" && !schema.argumentIndexWithName("reduce");
+  return {.widens_half = matches(kWidensHalf, name) && !only_moves_data,
           .has_native_bfloat16 = matches(kHasNativeBfloat16, name),
           .widens_complex_half = matches(kWidensComplexHalf, name),
           .widens_composite = matches(kWidensComposite, name),
           .mixes_floats = matches(kMixesFloats, name),
           .takes_int32 = matches(kTakesInt32, name),
-          .writes_by_index = matches(kWritesByIndex, name),
           .takes_host_tensors = matches(kTakesHostTensors, name),
           .replaces_composite = matches(kReplacesComposite, name),
           .is_device_agnostic = matches(kIsDeviceAgnostic, name)};

@@ -2,7 +2,7 @@
 // place that lists them.
 #pragma once
 
-#include <string_view>
+#include <ATen/core/function_schema.h>
 
 namespace softnpu::bridge {
 
@@ -20,8 +20,6 @@ struct Rules {
   bool mixes_floats = false;
   // Class targets and indices may be int32, as on the chip.
   bool takes_int32 = false;
-  // Its in-place form changes only what its indices choose of its first argument.
-  bool writes_by_index = false;
   // Some tensor arguments describe shapes, and so live on the CPU.
   bool takes_host_tensors = false;
   // ATen's composite kernel knows only some devices, so the bridge takes the call as a whole.
@@ -34,7 +32,7 @@ struct Rules {
   }
 };
 
-// `name` has neither namespace nor overload.
-Rules rules_for(std::string_view name);
+// Of one of ATen's operators.
+Rules rules_for(const c10::FunctionSchema& schema);
 
 }  // namespace softnpu::bridge

@@ -58,7 +58,8 @@ struct UnboxedBridge<Op, Result(Arguments...)> {
       // The one dtype rule that these operators may have.
       if ((is_complex_half(arguments) || ...)) [[unlikely]] {
         torch::jit::Stack stack{c10::IValue(arguments)...};
-        boxed_route(Op::name, Op::overload_name)(stack);
+        static const auto route = boxed_route(Op::name, Op::overload_name);
+        route(stack);
         if constexpr (kWrites) {
           return std::get<at::Tensor&>(std::tuple<Arguments&...>(arguments...));
         } else {

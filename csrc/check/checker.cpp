@@ -1,18 +1,16 @@
 #include "check/checker.h"
 
-#include "check/calls.h"
-#include "check/effects.h"
+#include "check/launch.h"
 #include "check/memory.h"
 #include "check/model.h"
+#include "check/observer.h"
 #include "check/reporting.h"
-#include "runtime/capture.h"
+#include "core/capture.h"
 #include "runtime/stream.h"
 #include "runtime/watcher.h"
 
 namespace softnpu::check {
 namespace {
-
-bool is_capturing() { return c10::impl::tls_is_dispatch_key_included(runtime::kCaptureKey); }
 
 class RuntimeWatcher final : public runtime::Watcher {
  public:
@@ -24,7 +22,7 @@ class RuntimeWatcher final : public runtime::Watcher {
   }
 
   void used_after_fork() override {
-    const Call* kernel = running_kernel();
+    const ObservedCall* kernel = running_kernel();
     const bool is_reported =
         kernel != nullptr && kernel->op != nullptr && kernel->op->role == Role::kernel;
     if (!is_reported)
@@ -36,8 +34,8 @@ class RuntimeWatcher final : public runtime::Watcher {
   }
 
   void allocated(const void* data, c10::DeviceIndex device, size_t bytes) override {
-    if (Call* kernel = running_kernel()) return add_block(*kernel, data, device, bytes);
-    Call alone;
+    if (ObservedCall* kernel = running_kernel()) return add_block(*kernel, data, device, bytes);
+    ObservedCall alone;
     add_block(alone, data, device, bytes);
     count_new_blocks(alone, {});
   }
@@ -91,7 +89,7 @@ class RuntimeWatcher final : public runtime::Watcher {
 
   void communicates(c10::Stream stream, const char* title, at::TensorList written,
                     at::TensorList read) override {
-    if (is_capturing()) return;
+    if (core::is_capturing()) return;
     const Site site = here().site;
     const LockedModel model;
     Timeline& timeline = model->timeline;
@@ -110,14 +108,15 @@ class RuntimeWatcher final : public runtime::Watcher {
   }
 
  private:
-  static void add_block(Call& call, const void* data, c10::DeviceIndex device, size_t bytes) {
+  static void add_block(ObservedCall& call, const void* data, c10::DeviceIndex device,
+                        size_t bytes) {
     locate(call);
     const Action action = call.action(device, /*writes=*/call.is_launched);
     call.new_blocks.push_back(data);
     const LockedModel model;
     model->ledger.add(data, device, bytes, action);
     // A graph's memory is a pool of its own.
-    if (!is_capturing()) model->races.allocated(data, bytes, action);
+    if (!core::is_capturing()) model->races.allocated(data, bytes, action);
   }
 };
 

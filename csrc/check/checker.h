@@ -1,6 +1,6 @@
 // The checker: it follows the program, and keeps a model of what the chip would be doing.
 //
-// calls.cpp follows the dispatcher, and checker.cpp the runtime. Nothing runs while it is off.
+// observer.cpp follows the dispatcher, and checker.cpp the runtime. Nothing runs while it is off.
 #pragma once
 
 #include "check/frontend.h"

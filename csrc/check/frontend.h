@@ -7,6 +7,7 @@
 #include <exception>
 
 #include "check/finding.h"
+#include "core/tensors.h"
 
 namespace softnpu::check {
 
@@ -28,7 +29,7 @@ struct Support {
 
 struct Question {
   const c10::FunctionSchema& schema;
-  c10::ArrayRef<const c10::IValue> arguments;
+  core::Values arguments;
   bool is_kernel;
   bool is_outermost;
   bool is_narrowed;  // its float64 tensors would be float32 on the chip

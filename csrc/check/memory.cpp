@@ -1,7 +1,7 @@
 #include "check/memory.h"
 
-#include "check/calls.h"
 #include "check/model.h"
+#include "check/observer.h"
 #include "check/reporting.h"
 #include "runtime/allocator.h"
 #include "runtime/block_cache.h"
@@ -26,7 +26,7 @@ bool host_has_room(c10::DeviceIndex device, size_t bytes) {
          cache.fraction() * static_cast<double>(cache.capacity());
 }
 
-void check_fit(const Call& call, c10::DeviceIndex device) {
+void check_fit(const ObservedCall& call, c10::DeviceIndex device) {
   const size_t limit = limit_of(device);
   report_peak(device, /*exactly=*/false);
   const LockedModel model;
@@ -52,20 +52,21 @@ bool may_allocate(c10::DeviceIndex device, size_t bytes) {
   // Otherwise the program runs on, so that the report has its whole peak and its later faults.
   if (needed <= limit || (host_has_room(device, request) && !frontend().catches_out_of_memory()))
     return true;
-  const Call* kernel = running_kernel();
+  const ObservedCall* kernel = running_kernel();
   const Action action =
-      Call{.op = kernel != nullptr ? kernel->op : nullptr, .location = here()}.action(device);
+      ObservedCall{.op = kernel != nullptr ? kernel->op : nullptr, .location = here()}.action(
+          device);
   const LockedModel model;
   Shortage shortage{device, needed, limit, model->ledger.largest(device), request};
   model->found.push_back({.kind = Kind::shortage, .action = action, .shortage = shortage});
   return false;
 }
 
-void count_new_blocks(const Call& call, Values results) {
+void count_new_blocks(const ObservedCall& call, Values results) {
   uint32_t devices = 0;  // a bit each
   {
     const LockedModel model;
-    for_each_tensor(results, [&](const at::Tensor& tensor) {
+    core::for_each_tensor(results, [&](const at::Tensor& tensor) {
       if (const void* block = tensor.is_privateuseone() ? block_under(tensor) : nullptr)
         model->ledger.describe(block, *tensor.unsafeGetTensorImpl(), call.is_narrowed);
     });

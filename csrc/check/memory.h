@@ -1,7 +1,7 @@
 // Keeps the ledger, and reports when the tensors outgrow a device.
 #pragma once
 
-#include "check/call.h"
+#include "check/observed_call.h"
 
 namespace softnpu::check {
 
@@ -9,7 +9,7 @@ namespace softnpu::check {
 bool may_allocate(c10::DeviceIndex device, size_t bytes);
 
 // Counts the blocks that the call has made and that are still there.
-void count_new_blocks(const Call& call, Values results);
+void count_new_blocks(const ObservedCall& call, Values results);
 
 // Counts the tensors that are older than the checker, and begins new peaks.
 void open_ledger();

@@ -1,14 +1,14 @@
-// What the checker must know about an operator, worked out once from its schema and the facts.
+// What the checker must know about an operator, worked out once from its effects and the facts.
 #pragma once
 
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/record_function.h>
 
 #include "check/frontend.h"
+#include "core/call.h"
 
 namespace softnpu::check {
 
-using Values = c10::ArrayRef<const c10::IValue>;
+using core::Values;
 
 enum class Role : uint8_t {
   composite,    // the operators that it calls do the work, on the chip too
@@ -16,24 +16,19 @@ enum class Role : uint8_t {
   kernel,       // one piece of work, however it is done here
 };
 
-struct Parameter {
-  bool is_read = false;
-  bool is_written = false;
-  bool is_partial = false;
-  bool is_judged = false;  // a verdict may depend on its value
-};
-
 struct Operator {
+  core::Call call(Values arguments) const { return {handle, arguments, effects}; }
+  bool takes(Values arguments) const { return arguments.size() == is_judged.size(); }
+
   c10::OperatorHandle handle;
   std::string name;
+  const core::Effects& effects;
   Support support;
   Role role = Role::composite;
-  std::vector<Parameter> parameters;
+  std::vector<bool> is_judged;  // for each argument, whether a verdict may depend on its value
   bool is_aten = false;
   bool decomposes = false;  // one of ATen's, into other operators
   bool is_view = false;
-  bool is_copy = false;
-  bool may_block = false;
   bool has_autocast = false;
   bool has_own_gradient = false;  // upstream's differs from the nodes that it leaves here
 };

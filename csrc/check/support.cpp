@@ -21,7 +21,8 @@ class CallHash {
   void mix_argument(const c10::IValue& value, bool is_judged) {
     mix(value.isNone() ? 0 : 1);
     if (!is_judged || value.isTensor()) {
-      for_each_tensor(value, [&](const at::Tensor& tensor) { mix_tensor(tensor, is_judged); });
+      core::for_each_tensor(value,
+                            [&](const at::Tensor& tensor) { mix_tensor(tensor, is_judged); });
     } else if (value.isList()) {
       mix(value.toListRef().size());
       for (const c10::IValue& element : value.toListRef()) mix_argument(element, is_judged);
@@ -45,25 +46,18 @@ class CallHash {
 };
 
 // Upstream's test is just this: a dtype, with neither a layout nor a device.
-bool is_cast_to_float64(const Operator& op, Values arguments) {
-  if (!op.is_copy || op.name != "aten::_to_copy") return false;
-  const c10::IValue& dtype = arguments[1];
-  return !dtype.isNone() && dtype.toScalarType() == at::kDouble && arguments[2].isNone() &&
-         arguments[3].isNone() && arguments[0].toTensor().scalar_type() != at::kDouble;
+bool is_cast_to_float64(const core::Call& call) {
+  return call.name() == "aten::_to_copy" &&
+         call["dtype"].toOptional<at::ScalarType>() == at::kDouble && call["layout"].isNone() &&
+         call["device"].isNone() && call["self"].toTensor().scalar_type() != at::kDouble;
 }
 
 // A cast within the device is a kernel like any other. A transfer casts on the host.
-bool only_moves_bytes(const Operator& op, Values arguments) {
-  if (!op.is_copy) return op.name == "aten::_local_scalar_dense";
-  const at::Tensor& self = arguments[0].toTensor();
-  if (op.name == "aten::clone" || !self.is_privateuseone()) return true;
-  if (op.name == "aten::copy_") {
-    const at::Tensor& source = arguments[1].toTensor();
-    return !source.is_privateuseone() || source.dtype() == self.dtype();
-  }
-  return arguments[1].toOptional<at::ScalarType>().value_or(self.scalar_type()) ==
-             self.scalar_type() ||
-         (arguments[3].isDevice() && arguments[3].toDevice().is_cpu());
+bool only_moves_bytes(const core::Call& call) {
+  const std::optional<core::Copy> copy = call.as_copy();
+  if (!copy) return call.name() == "aten::_local_scalar_dense";
+  return !copy->source.is_privateuseone() || !copy->target.is_privateuseone() ||
+         copy->dtype == copy->source.scalar_type();
 }
 
 // A copy treats neighbouring axes as one where the strides allow it.
@@ -79,9 +73,9 @@ int64_t merged_rank(const at::Tensor& tensor) {
 }
 
 // Returns whether it is too high.
-bool check_rank(const Call& call, Values values, bool merges_axes) {
+bool check_rank(const ObservedCall& call, Values values, bool merges_axes) {
   int64_t rank = 0;
-  for_each_tensor(values, [&](const at::Tensor& tensor) {
+  core::for_each_tensor(values, [&](const at::Tensor& tensor) {
     if (tensor.is_privateuseone() && block_under(tensor) != nullptr && tensor.dim() > rank)
       rank = std::max(rank, merges_axes ? merged_rank(tensor) : tensor.dim());
   });
@@ -93,24 +87,24 @@ bool check_rank(const Call& call, Values values, bool merges_axes) {
 
 }  // namespace
 
-bool follow_float64(Call& call, Values arguments, const Placement& placement) {
-  if (is_cast_to_float64(*call.op, arguments)) return call.is_narrowed = true;
-  if (!placement.has_float64) return false;
+bool follow_float64(ObservedCall& call, Values arguments) {
+  if (is_cast_to_float64(call.op->call(arguments))) return call.is_narrowed = true;
+  const auto is_float64 = [](const at::Tensor& tensor) {
+    return tensor.scalar_type() == at::kDouble && tensor.is_privateuseone();
+  };
+  if (!core::any_tensor(arguments, is_float64)) return false;
   const LockedModel model;
-  call.is_narrowed = true;
-  for_each_tensor(arguments, [&](const at::Tensor& tensor) {
-    if (tensor.is_privateuseone() && tensor.scalar_type() == at::kDouble)
-      call.is_narrowed &= model->ledger.is_narrowed(block_under(tensor));
+  call.is_narrowed = !core::any_tensor(arguments, [&](const at::Tensor& tensor) {
+    return is_float64(tensor) && !model->ledger.is_narrowed(block_under(tensor));
   });
   return false;
 }
 
-void check_facts(const Call& call, Values arguments, bool is_outermost) {
+void check_facts(const ObservedCall& call, Values arguments, bool is_outermost) {
   const Operator& op = *call.op;
   CallHash hash(op);
   hash.mix((is_outermost ? 2 : 0) + (call.is_narrowed ? 1 : 0));
-  for (size_t i = 0; i < arguments.size(); ++i)
-    hash.mix_argument(arguments[i], op.parameters[i].is_judged);
+  for (size_t i = 0; i < arguments.size(); ++i) hash.mix_argument(arguments[i], op.is_judged[i]);
 
   std::optional<std::vector<int64_t>> verdicts;
   {
@@ -129,13 +123,13 @@ void check_facts(const Call& call, Values arguments, bool is_outermost) {
     report({Kind::fact, call.action(call.device), {}, verdict});
 }
 
-void check_rank_of_arguments(Call& call, Values arguments) {
-  const bool merges_axes = only_moves_bytes(*call.op, arguments);
+void check_rank_of_arguments(ObservedCall& call, Values arguments) {
+  const bool merges_axes = only_moves_bytes(call.op->call(arguments));
   call.is_rank_settled =
       call.op->support.falls_back || check_rank(call, arguments, merges_axes) || merges_axes;
 }
 
-void check_rank_of_results(const Call& call, Values results) {
+void check_rank_of_results(const ObservedCall& call, Values results) {
   if (!call.is_rank_settled) check_rank(call, results, /*merges_axes=*/false);
 }
 

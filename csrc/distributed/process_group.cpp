@@ -5,7 +5,7 @@
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
-#include "runtime/capture.h"
+#include "core/capture.h"
 #include "runtime/device.h"
 #include "runtime/watcher.h"
 
@@ -35,8 +35,7 @@ void check_dtypes(at::TensorList tensors, const at::Tensor& model) {
 
 // A graph's replay repeats a call, but not the program's wait for its end.
 void refuse_in_graph(const char* what) {
-  TORCH_CHECK(!c10::impl::tls_is_dispatch_key_included(runtime::kCaptureKey), "hccl: ", what,
-              " cannot be captured in a graph");
+  TORCH_CHECK(!core::is_capturing(), "hccl: ", what, " cannot be captured in a graph");
 }
 
 // The number of elements for each rank, given that of rows. No rows means equal parts.
@@ -97,24 +96,24 @@ c10::intrusive_ptr<c10d::Backend> ProcessGroupHccl::split(
                                                static_cast<int>(ranks.size()), options);
 }
 
-Handle ProcessGroupHccl::enqueue(const Call& call, const Tensors& outputs, const Tensors& inputs,
-                                 Body body) {
-  if (call.asynchronous) refuse_in_graph("an asynchronous collective");
-  const Collectives group(gloo(),
-                          call.timeout == c10d::kUnsetTimeout ? options_->timeout : call.timeout);
+Handle ProcessGroupHccl::enqueue(const Request& request, const Tensors& outputs,
+                                 const Tensors& inputs, Body body) {
+  if (request.asynchronous) refuse_in_graph("an asynchronous collective");
+  const Collectives group(
+      gloo(), request.timeout == c10d::kUnsetTimeout ? options_->timeout : request.timeout);
   auto run = [group, body = std::move(body), written = Buffers(outputs, /*written=*/true),
               read = Buffers(inputs, /*written=*/false)]() mutable {
     body(group, written.open(), read.open());
     written.write_back();
   };
-  Work::Description description = announce(call.type, call.title, outputs, inputs);
-  if (call.results) description.results = *call.results;
+  Work::Description description = announce(request.type, request.title, outputs, inputs);
+  if (request.results) description.results = *request.results;
   const WorkPtr work = queue_.new_work(rank_, std::move(description));
   work->start();
   add_to_batch(work);
   ++collectives_;
-  queue_.push(work, std::move(run), /*caller_waits=*/!call.asynchronous);
-  if (!call.asynchronous) work->wait();
+  queue_.push(work, std::move(run), /*caller_waits=*/!request.asynchronous);
+  if (!request.asynchronous) work->wait();
   return work;
 }
 
@@ -171,21 +170,23 @@ Handle ProcessGroupHccl::reduce(Tensors& tensors, const c10d::ReduceOptions& opt
 Handle ProcessGroupHccl::allgather(std::vector<Tensors>& outputs, Tensors& inputs,
                                    const c10d::AllgatherOptions& opts) {
   check_parts(sole(outputs), sole(inputs));
-  Call call{OpType::ALLGATHER, "hccl:all_gather", opts};
+  Request request{OpType::ALLGATHER, "hccl:all_gather", opts};
   Tensors written = outputs[0];
   // As on the chip, the future of equal parts yields them stacked. DDP's hooks rely on that.
   const at::Tensor& own = inputs[0];
   const auto is_equal = [&](const at::Tensor& part) { return part.sizes() == own.sizes(); };
-  if (call.asynchronous && std::ranges::all_of(written, is_equal)) {
+  if (request.asynchronous && std::ranges::all_of(written, is_equal)) {
     at::DimVector sizes(own.sizes());
     sizes.insert(sizes.begin(), size_);
-    call.results = {written.emplace_back(at::empty(sizes, own.options()))};
+    request.results = {written.emplace_back(at::empty(sizes, own.options()))};
   }
-  return enqueue(call, written, inputs, [](const auto& group, at::TensorList out, const auto& in) {
-    const at::TensorList parts = out.slice(0, group.size());
-    group.all_gather(parts, in[0]);
-    if (at::Tensor stacked = out.back(); out.size() > parts.size()) at::cat_out(stacked, parts);
-  });
+  return enqueue(request, written, inputs,
+                 [](const auto& group, at::TensorList out, const auto& in) {
+                   const at::TensorList parts = out.slice(0, group.size());
+                   group.all_gather(parts, in[0]);
+                   if (at::Tensor stacked = out.back(); out.size() > parts.size())
+                     at::cat_out(stacked, parts);
+                 });
 }
 
 // outputs[r][i] receives inputs[i] of rank r.

@@ -92,9 +92,9 @@ class ProcessGroupHccl : public c10d::Backend {
   void set_communicator_name(const std::string& name);
 
  private:
-  struct Call {
+  struct Request {
     template <typename CallOptions>
-    Call(c10d::OpType type, const char* title, const CallOptions& opts)
+    Request(c10d::OpType type, const char* title, const CallOptions& opts)
         : type(type), title(title), timeout(opts.timeout), asynchronous(opts.asyncOp) {}
 
     c10d::OpType type;
@@ -106,7 +106,7 @@ class ProcessGroupHccl : public c10d::Backend {
   // Receives the flat aliases of the outputs and of the inputs.
   using Body = std::function<void(const Collectives&, const Tensors&, const Tensors&)>;
 
-  Handle enqueue(const Call& call, const Tensors& outputs, const Tensors& inputs, Body body);
+  Handle enqueue(const Request& request, const Tensors& outputs, const Tensors& inputs, Body body);
   Handle transfer(c10d::OpType type, const Tensors& tensors, std::optional<int> peer, int tag);
   Gloo gloo();
   Work::Description announce(c10d::OpType type, const char* title, const Tensors& results,

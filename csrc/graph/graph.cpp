@@ -5,8 +5,8 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/ScopeExit.h>
 
+#include "core/capture.h"
 #include "runtime/allocator.h"
-#include "runtime/capture.h"
 #include "runtime/device.h"
 #include "runtime/sync_debug.h"
 
@@ -32,7 +32,7 @@ void release_finished(const Places& places, size_t step) {
   }
 }
 
-void call_with_own_numbers(const Step& step, Values& values) {
+void call_with_own_numbers(const Step& step, Stack& values) {
   at::Generator& generator = step.random->generator;
   const auto restore =
       c10::make_scope_exit([&, offset = generator.get_offset()] { generator.set_offset(offset); });
@@ -69,11 +69,10 @@ at::Tensor Place::view() const {
 }
 
 void Place::store(const at::Tensor& result, std::string_view op) const {
-  TORCH_CHECK(
-      result.defined() && result.sizes() == at::IntArrayRef(sizes) && result.dtype() == dtype,
-      "The graph cannot be replayed: the shape or dtype of a result of ", op,
-      " depends on the data, and differs from the captured ", at::IntArrayRef(sizes), " of ", dtype,
-      ".");
+  TORCH_CHECK(result.sizes() == at::IntArrayRef(sizes) && result.dtype() == dtype,
+              "The graph cannot be replayed: the shape or dtype of a result of ", op,
+              " depends on the data, and differs from the captured ", at::IntArrayRef(sizes),
+              " of ", dtype, ".");
   const bool lies_alike = result.strides() == at::IntArrayRef(strides) &&
                           result.storage_offset() == offset && result.is_conj() == is_conj &&
                           result.is_neg() == is_neg;
@@ -88,10 +87,10 @@ void Place::store(const at::Tensor& result, std::string_view op) const {
 
 void Step::run() const {
   const runtime::DeviceScope scope({runtime::kNpu, device});
-  Values values = arguments;
+  Stack values = arguments;
   for (size_t i = 0; i < values.size(); ++i) {
     auto place = inputs[i].begin();
-    bridge::map_tensors(values[i], [&](const at::Tensor& constant) {
+    core::map_tensors(values[i], [&](const at::Tensor& constant) {
       const std::optional<Place>& found = *place++;
       return found ? found->view() : constant;
     });
@@ -99,19 +98,18 @@ void Step::run() const {
   random ? call_with_own_numbers(*this, values) : call(values);
 
   size_t next = 0;
-  for (const c10::IValue& value : values) {
-    visit_tensors(value, [&](const at::Tensor& result) {
-      TORCH_CHECK(next < outputs.size(), "The graph cannot be replayed: ", name,
-                  " returned more tensors than during the capture.");
-      if (const std::optional<Place>& place = outputs[next++]) place->store(result, name);
-    });
-  }
+  core::for_each_tensor(core::Values(values), [&](const at::Tensor& result) {
+    if (next < outputs.size() && outputs[next]) outputs[next]->store(result, name);
+    ++next;
+  });
+  TORCH_CHECK(next == outputs.size(), "The graph cannot be replayed: ", name, " returned ", next,
+              " tensors, but ", outputs.size(), " during the capture.");
   for (const Places& places : inputs) release_finished(places, number);
   release_finished(outputs, number);
 }
 
 void Graph::start_replay() const {
-  TORCH_CHECK(!runtime::is_capturing(), "A graph cannot be replayed during a capture.");
+  TORCH_CHECK(!core::is_recording(), "A graph cannot be replayed during a capture.");
   for (const auto& source : random_sources) {
     source->start = source->generator.get_offset();
     source->generator.set_offset(source->start + source->length);

@@ -3,21 +3,20 @@
 
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
-#include <ATen/core/ivalue.h>
+#include <ATen/core/stack.h>
 
 #include <functional>
 #include <memory>
 #include <unordered_map>
 
-#include "bridge/plan.h"
+#include "core/call.h"
 
 namespace softnpu::graph {
 
 // What observers of the dispatcher see round the steps of a replay.
 inline constexpr const char* kReplayRecord = "NPUGraph::replay";
 
-using bridge::visit_tensors;
-using Values = std::vector<c10::IValue>;
+using torch::jit::Stack;
 
 // A storage, as a graph knows it. One that was made during the capture is held weakly: once the
 // program lets go of it, it takes memory only between its first and last step of a replay.
@@ -62,11 +61,12 @@ struct Step {
   void run() const;
 
   std::string name;
-  std::function<void(Values&)> call;  // replaces arguments by results
+  std::function<void(Stack&)> call;  // replaces arguments by results
   const c10::FunctionSchema* schema = nullptr;
+  std::span<const std::string_view> updatable;  // arguments that the program may replace
   c10::DeviceIndex device = 0;
   size_t number = 0;
-  Values arguments;  // tensors that have a place are undefined here
+  Stack arguments;  // tensors that have a place are undefined here
   std::vector<Places> inputs;
   Places outputs;
   std::shared_ptr<RandomSource> random;  // null unless the step draws

@@ -6,16 +6,16 @@
 #include <mutex>
 #include <set>
 
+#include "core/capture.h"
 #include "graph/operators.h"
 #include "graph/undo_log.h"
-#include "runtime/capture.h"
 #include "runtime/device.h"
 #include "runtime/generator.h"
 
 namespace softnpu::graph {
 namespace {
 
-using runtime::kCaptureKey;
+using core::kCaptureKey;
 
 bool has_memory(const at::Tensor& tensor) {
   return tensor.defined() && tensor.has_storage() && !tensor._is_zerotensor() &&
@@ -36,8 +36,8 @@ class Recorder {
   }
 
   // Runs the step on `values`, which become its results.
-  void record(Step step, const Traits& traits, Values& values) {
-    const Values arguments = values;
+  void record(Step step, const Traits& traits, Stack& values) {
+    const Stack arguments = values;
     const std::shared_ptr<RandomSource> source = source_of(generator_for(arguments));
     const uint64_t offset = source->generator.get_offset();
     step.device = runtime::current_device();
@@ -56,7 +56,7 @@ class Recorder {
       step.random_offset = offset - source->start;
     }
     const bool has_new_results = note_results(step, arguments, values);
-    if (traits.only_allocates || !(has_new_results || traits.may_write())) return;
+    if (traits.only_allocates || (!has_new_results && traits.written.empty())) return;
     note_arguments(step, arguments, traits.shares_host_memory);
     keep(std::move(step));
   }
@@ -84,15 +84,13 @@ class Recorder {
   }
 
  private:
-  static at::Generator generator_for(const Values& arguments) {
-    std::optional<c10::Device> device;
+  static at::Generator generator_for(const Stack& arguments) {
     for (const c10::IValue& value : arguments) {
       if (value.isGenerator() && value.toGenerator().defined() &&
           value.toGenerator().device().is_privateuseone())
         return value.toGenerator();
-      if (const auto named = device_in(value); named && (!device || value.isDevice()))
-        device = named;
     }
+    const std::optional<c10::Device> device = core::Placement(arguments).of_results();
     return runtime::default_generator(
         runtime::checked_index(device ? device->index() : c10::DeviceIndex{-1}));
   }
@@ -119,28 +117,24 @@ class Recorder {
     return buffer;
   }
 
-  bool note_results(Step& step, const Values& arguments, const Values& results) {
+  bool note_results(Step& step, core::Values arguments, core::Values results) {
     std::set<const c10::StorageImpl*> given;
-    for (const c10::IValue& value : arguments) {
-      visit_tensors(value, [&](const at::Tensor& tensor) {
-        if (has_memory(tensor)) given.insert(identity(tensor));
-      });
-    }
+    core::for_each_tensor(arguments, [&](const at::Tensor& tensor) {
+      if (has_memory(tensor)) given.insert(identity(tensor));
+    });
     bool any = false;
-    for (const c10::IValue& value : results) {
-      visit_tensors(value, [&](const at::Tensor& tensor) {
-        check_dense(step.name, tensor);
-        std::optional<Place>& place = step.outputs.emplace_back();
-        if (!has_memory(tensor) || given.contains(identity(tensor))) return;
-        place.emplace(created_[identity(tensor)] = buffer_of(tensor), tensor);
-        any = true;
-      });
-    }
+    core::for_each_tensor(results, [&](const at::Tensor& tensor) {
+      check_dense(step.name, tensor);
+      std::optional<Place>& place = step.outputs.emplace_back();
+      if (!has_memory(tensor) || given.contains(identity(tensor))) return;
+      place.emplace(created_[identity(tensor)] = buffer_of(tensor), tensor);
+      any = true;
+    });
     return any;
   }
 
   // After the call, when `out=` arguments have their sizes.
-  void note_arguments(Step& step, const Values& arguments, bool shares_host_memory) {
+  void note_arguments(Step& step, const Stack& arguments, bool shares_host_memory) {
     const c10::impl::ExcludeDispatchKeyGuard unrecorded(kCaptureKey);
     step.arguments = arguments;
     for (c10::IValue& value : step.arguments) {
@@ -148,7 +142,7 @@ class Recorder {
                           (step.schema != nullptr &&
                            step.schema->arguments()[step.inputs.size()].alias_info() != nullptr);
       Places& places = step.inputs.emplace_back();
-      bridge::map_tensors(value, [&](const at::Tensor& tensor) {
+      core::map_tensors(value, [&](const at::Tensor& tensor) {
         std::optional<Place>& place = places.emplace_back();
         if (!has_memory(tensor) || tensor.unsafeGetTensorImpl()->is_wrapped_number()) return tensor;
         // The chip takes the values of host tensors when it launches the kernel.
@@ -183,29 +177,31 @@ class Recorder {
 std::mutex recorder_mutex;
 Recorder* recorder = nullptr;
 
-void record(Step step, const Traits& traits, Values& values) {
+void record(Step step, const Traits& traits, Stack& values) {
   const std::scoped_lock lock(recorder_mutex);
   TORCH_CHECK(recorder != nullptr, step.name, " belongs to a capture that has already ended.");
   recorder->record(std::move(step), traits, values);
 }
 
-void record_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Values* stack) {
+void record_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
   const c10::FunctionSchema& schema = op.schema();
   const size_t count = schema.arguments().size();
-  if (!is_device_work(op, torch::jit::last(*stack, count))) {
+  const core::Call call(op, std::span(*stack).last(count));
+  if (!is_device_work(call)) {
     op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kCaptureKey),
                        stack);
     return;
   }
-  Values values = torch::jit::pop(*stack, count);
-  const Traits traits = checked_traits(op, values);
-  const auto call = [op](Values& arguments) {
+  const auto run = [op](Stack& arguments) {
     const c10::impl::ExcludeDispatchKeyGuard below_autograd(
         c10::autograd_dispatch_keyset_with_ADInplaceOrView | c10::autocast_dispatch_keyset |
         c10::python_ks);
     op.callBoxed(arguments);
   };
-  record({.name = schema.name(), .call = call, .schema = &schema}, traits, values);
+  Step step{.name = schema.name(), .call = run, .schema = &schema, .updatable = call.updatable()};
+  const Traits traits = checked_traits(call);
+  Stack values = torch::jit::pop(*stack, count);
+  record(std::move(step), traits, values);
   std::ranges::move(values, std::back_inserter(*stack));
 }
 
@@ -216,8 +212,7 @@ void begin(std::shared_ptr<Graph> graph, std::optional<size_t> updated_segment) 
     all->fallback(torch::CppFunction::makeFromBoxedFunction<record_operator>());
     return all;
   }();
-  TORCH_CHECK(!c10::impl::tls_is_dispatch_key_included(kCaptureKey),
-              "A capture is already under way, and captures cannot nest.");
+  TORCH_CHECK(!core::is_capturing(), "A capture is already under way, and captures cannot nest.");
   const std::scoped_lock lock(recorder_mutex);
   TORCH_CHECK(recorder == nullptr, "Another thread is capturing a graph; only one can at a time.");
   recorder = new Recorder(std::move(graph), updated_segment);
@@ -234,30 +229,30 @@ void begin_update(std::shared_ptr<Graph> graph, size_t segment) {
 }
 
 void end_recording() {
-  TORCH_CHECK(runtime::is_capturing(), "A capture must end on the thread that began it.");
+  TORCH_CHECK(core::is_recording(), "A capture must end on the thread that began it.");
   c10::impl::tls_set_dispatch_key_included(kCaptureKey, false);
   const std::scoped_lock lock(recorder_mutex);
   std::unique_ptr<Recorder>(std::exchange(recorder, nullptr))->finish();
 }
 
 size_t cut_segment() {
-  TORCH_CHECK(runtime::is_capturing(), "No capture is under way on this thread.");
+  TORCH_CHECK(core::is_recording(), "No capture is under way on this thread.");
   const std::scoped_lock lock(recorder_mutex);
   return recorder->cut_segment();
 }
 
 Tensors record_kernel(std::string name, const Tensors& inputs,
                       std::function<Tensors(const Tensors&)> kernel) {
-  const auto to_tensors = [](const Values& values) {
+  const auto to_tensors = [](const Stack& values) {
     Tensors tensors;
     for (const c10::IValue& value : values) tensors.push_back(value.toTensor());
     return tensors;
   };
-  const auto call = [kernel = std::move(kernel), to_tensors](Values& values) {
+  const auto call = [kernel = std::move(kernel), to_tensors](Stack& values) {
     const Tensors results = kernel(to_tensors(values));
     values.assign(results.begin(), results.end());
   };
-  Values values(inputs.begin(), inputs.end());
+  Stack values(inputs.begin(), inputs.end());
   record({.name = std::move(name), .call = call}, {}, values);
   return to_tensors(values);
 }

@@ -62,7 +62,7 @@ UndoLog::Geometry UndoLog::geometry_of(const at::Tensor& tensor) {
           tensor.sizes().vec(), tensor.strides().vec()};
 }
 
-void UndoLog::run(const Traits& traits, const Values& arguments,
+void UndoLog::run(const Traits& traits, const Stack& arguments,
                   c10::function_ref<bool(const at::Tensor&)> is_earlier,
                   c10::function_ref<void()> call) {
   const auto stop_listening = c10::make_scope_exit([&] {
@@ -71,14 +71,14 @@ void UndoLog::run(const Traits& traits, const Values& arguments,
   });
   std::vector<std::pair<Geometry, Backup>> backups;
   for (const size_t index : traits.written) {
-    visit_tensors(arguments[index], [&](const at::Tensor& tensor) {
+    core::for_each_tensor(arguments[index], [&](const at::Tensor& tensor) {
       if (!is_earlier(tensor) || tensor.numel() == 0 || !fits(tensor) ||
           saved_.contains(geometry_of(tensor)))
         return;
       const Unseen unseen;
-      if (traits.writes == Writes::slots) {
+      if (traits.writes == core::Writes::slots) {
         in_slots_.insert(tensor.storage().unsafeGetStorageImpl());
-      } else if (traits.writes != Writes::by_index || !save_excerpt(arguments)) {
+      } else if (traits.writes != core::Writes::by_index || !save_excerpt(arguments)) {
         backups.emplace_back(geometry_of(tensor), tensor);
       }
     });
@@ -88,7 +88,7 @@ void UndoLog::run(const Traits& traits, const Values& arguments,
   for (auto& [geometry, backup] : backups) {
     const Unseen unseen;
     // Most of what an unknown operator is given, it only reads.
-    if (traits.writes == Writes::unknown && !backup.is_needed()) continue;
+    if (traits.writes == core::Writes::unknown && !backup.is_needed()) continue;
     saved_.insert(std::move(geometry));
     restorers_.emplace_back([backup = std::move(backup)] {
       if (fits(backup.bytes)) backup.bytes.copy_(backup.copy);
@@ -96,7 +96,7 @@ void UndoLog::run(const Traits& traits, const Values& arguments,
   }
 }
 
-bool UndoLog::save_excerpt(Values arguments) {
+bool UndoLog::save_excerpt(Stack arguments) {
   const at::Tensor whole = arguments[0].toTensor().alias();  // which keeps its shape
   arguments[0] = whole;
   const std::optional<bridge::Excerpt> excerpt = bridge::Excerpt::of(arguments);

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "graph/graph.h"
 #include "graph/operators.h"
 
 namespace softnpu::graph {
@@ -10,7 +11,7 @@ namespace softnpu::graph {
 class UndoLog {
  public:
   // Around one call. `is_earlier` tells the tensors that were not made during the capture.
-  void run(const Traits& traits, const Values& arguments,
+  void run(const Traits& traits, const Stack& arguments,
            c10::function_ref<bool(const at::Tensor&)> is_earlier, c10::function_ref<void()> call);
   void undo();
 
@@ -23,7 +24,7 @@ class UndoLog {
                               std::vector<int64_t>>;
 
   static Geometry geometry_of(const at::Tensor& tensor);
-  bool save_excerpt(Values arguments);
+  bool save_excerpt(Stack arguments);
 
   std::vector<std::function<void()>> restorers_;
   std::set<Geometry> saved_;                    // as a whole

@@ -6,8 +6,8 @@
 
 #include <variant>
 
+#include "core/capture.h"
 #include "graph/recorder.h"
-#include "runtime/capture.h"
 
 namespace softnpu::python {
 namespace {
@@ -24,31 +24,32 @@ std::vector<std::vector<std::string>> step_names(const Graph& graph) {
   return names;
 }
 
-std::optional<int> position_of(const graph::Step& step, std::string_view name) {
-  return step.schema != nullptr ? step.schema->argumentIndexWithName(name) : std::nullopt;
+// Each one's segment, and its index there.
+std::vector<std::pair<size_t, size_t>> updatable_steps(const Graph& graph) {
+  std::vector<std::pair<size_t, size_t>> found;
+  for (size_t segment = 0; segment < graph.segments.size(); ++segment) {
+    for (size_t index = 0; index < graph.segments[segment].size(); ++index) {
+      if (!graph.segments[segment][index].updatable.empty()) found.emplace_back(segment, index);
+    }
+  }
+  return found;
 }
 
-std::string text_argument(const Graph& graph, size_t segment, size_t index, std::string_view name) {
-  const graph::Step& step = graph.segments.at(segment).at(index);
-  const std::optional<int> position = position_of(step, name);
-  return position ? step.arguments[*position].toStringRef() : "";
-}
-
-// Returns false if the step's operator has no such argument.
+// Returns false if the step has no such lengths.
 bool set_lengths(Graph& graph, size_t segment, size_t index, const std::string& name,
                  const std::variant<at::Tensor, std::vector<int64_t>>& lengths) {
   graph::Step& step = graph.segments.at(segment).at(index);
-  const std::optional<int> position = position_of(step, name);
-  if (!position) return false;
+  if (std::ranges::count(step.updatable, name) == 0) return false;
+  const int position = step.schema->argumentIndexWithName(name).value();
   const auto* tensor = std::get_if<at::Tensor>(&lengths);
   TORCH_CHECK(tensor == nullptr || tensor->is_cpu(), name, " must be a list or a CPU tensor");
   const c10::IValue value =
       tensor != nullptr ? c10::IValue(tensor->detach().clone()) : c10::IValue(std::get<1>(lengths));
-  const c10::TypePtr& type = step.schema->arguments()[*position].type();
+  const c10::TypePtr& type = step.schema->arguments()[position].type();
   TORCH_CHECK(value.type()->isSubtypeOf(*type), step.name, " takes ", name, " as ", type->str(),
               ", but got ", value.type()->str());
-  step.arguments[*position] = value;
-  step.inputs[*position].assign(tensor != nullptr ? 1 : 0, std::nullopt);
+  step.arguments[position] = value;
+  step.inputs[position].assign(tensor != nullptr ? 1 : 0, std::nullopt);
   return true;
 }
 
@@ -64,12 +65,12 @@ void bind_graphs(py::module_& module) {
       .def("start_replay", &Graph::start_replay)
       .def("run_segment", &Graph::run_segment, without_gil)
       .def("step_names", step_names)
-      .def("text_argument", text_argument)
+      .def("updatable_steps", updatable_steps)
       .def("set_lengths", set_lengths);
   module.def("end_recording", graph::end_recording, without_gil);
   module.def("cut_segment", graph::cut_segment, without_gil);
-  module.def("is_capturing", runtime::is_capturing);
-  module.def("refuse_during_capture", runtime::refuse_during_capture);
+  module.def("is_capturing", core::is_recording);
+  module.def("refuse_during_capture", core::refuse_during_capture);
 }
 
 }  // namespace softnpu::python

@@ -6,10 +6,10 @@
 
 #include "bridge/boxed.h"
 #include "kernels/probe.h"
-#include "ops/fused/operator.h"
 #include "python/checker.h"
 #include "python/distributed.h"
 #include "python/graphs.h"
+#include "python/operators.h"
 #include "runtime/allocator.h"
 #include "runtime/block_cache.h"
 #include "runtime/device.h"
@@ -100,7 +100,6 @@ void bind_memory(py::module_& module) {
 }
 
 void bind_kernels(py::module_& module) {
-  module.def("operators_with_host_tensors", ops::operators_with_host_tensors);
   module.def("active_isa", [] { return isa_name(kernels::active_isa()); });
   module.def("supported_isas", [] {
     std::vector<std::string_view> names;
@@ -130,6 +129,7 @@ PYBIND11_MODULE(_C, module) {
   softnpu::python::bind_devices(module);
   softnpu::python::bind_memory(module);
   softnpu::python::bind_kernels(module);
+  softnpu::python::bind_operators(module);
   softnpu::python::bind_graphs(module);
   softnpu::python::bind_distributed(module);
   softnpu::python::bind_checker(module);

@@ -130,7 +130,8 @@ class RedirectingAllocator final : public c10::Allocator {
   }
 };
 
-[[maybe_unused]] const bool registered = (c10::SetAllocator(kNpu, &device_allocator()), true);
+[[maybe_unused]] const bool allocator_registered =
+    (c10::SetAllocator(kNpu, &device_allocator()), true);
 
 }  // namespace
 

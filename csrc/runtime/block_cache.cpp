@@ -41,7 +41,7 @@ void for_each_stat(MemoryStats& stats, const Body& body) {
   }
 }
 
-size_t current(const StatArray& stats) { return stats[0].current; }
+size_t in_all_pools(const StatArray& stats) { return stats[0].current; }
 
 }  // namespace
 
@@ -55,7 +55,7 @@ BlockCache::BlockCache(c10::DeviceIndex device, size_t capacity)
 
 Block* BlockCache::take(size_t bytes) {
   const std::scoped_lock lock(mutex_);
-  if (bytes > limit_ || current(stats_.allocated_bytes) + in_units(bytes) > limit_)
+  if (bytes > limit_ || in_all_pools(stats_.allocated_bytes) + in_units(bytes) > limit_)
     throw_out_of_memory(bytes, capacity_);
   const size_t size_class = class_of(bytes);
   Block* block = reuse(size_class);
@@ -92,12 +92,12 @@ Block* BlockCache::reuse(size_t size_class) {
 }
 
 Block* BlockCache::create(size_t capacity, size_t bytes) {
-  const size_t peak =
-      std::max<size_t>(stats_.allocated_bytes[0].peak, current(stats_.allocated_bytes) + bytes);
+  const size_t peak = std::max<size_t>(stats_.allocated_bytes[0].peak,
+                                       in_all_pools(stats_.allocated_bytes) + bytes);
   const size_t bound = std::min(peak + peak / 2 + kCacheAllowance, limit_);
   evict_down_to(bound - std::min(bound, capacity));
   // Near the limit the block is cut to size, and will not be cached.
-  if (current(stats_.reserved_bytes) + capacity > limit_) capacity = in_units(bytes);
+  if (in_all_pools(stats_.reserved_bytes) + capacity > limit_) capacity = in_units(bytes);
 
   Block* block = Block::create(capacity, device_);
   if (block == nullptr) {
@@ -114,7 +114,7 @@ Block* BlockCache::create(size_t capacity, size_t bytes) {
 }
 
 void BlockCache::evict_down_to(size_t reserved) {
-  while (current(stats_.reserved_bytes) > reserved) {
+  while (in_all_pools(stats_.reserved_bytes) > reserved) {
     std::deque<Block*>* oldest = nullptr;
     for (std::deque<Block*>& blocks : cached_) {
       if (!blocks.empty() &&
@@ -151,8 +151,8 @@ void BlockCache::throw_out_of_memory(size_t bytes, size_t capacity) {
   using c10::CachingAllocator::format_size;
   evict_down_to(0);
   ++stats_.num_ooms;
-  const size_t allocated = current(stats_.allocated_bytes);
-  const size_t reserved = current(stats_.reserved_bytes);
+  const size_t allocated = in_all_pools(stats_.allocated_bytes);
+  const size_t reserved = in_all_pools(stats_.reserved_bytes);
   TORCH_CHECK_WITH(
       OutOfMemoryError, false, "NPU out of memory. Tried to allocate ", format_size(bytes),
       " (NPU ", static_cast<int>(device_), "; ", format_size(capacity), " total capacity; ",

@@ -48,7 +48,7 @@ void restore(const at::Tensor& tensor, Metadata& metadata) {
   }
 }
 
-[[maybe_unused]] const bool registered =
+[[maybe_unused]] const bool metadata_registered =
     (torch::jit::TensorBackendMetaRegistry(kNpu, describe, restore), true);
 
 }  // namespace

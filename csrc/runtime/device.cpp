@@ -68,6 +68,11 @@ c10::DeviceIndex checked_index(c10::DeviceIndex index) {
   return index;
 }
 
+std::optional<c10::DeviceIndex> existing_index(std::optional<c10::Device> device) {
+  if (!device || device->index() >= device_count()) return std::nullopt;
+  return device->has_index() ? device->index() : current;
+}
+
 void set_device(c10::DeviceIndex index) { current = checked_index(index); }
 
 c10::DeviceIndex exchange_device(c10::DeviceIndex index) noexcept {

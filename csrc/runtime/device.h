@@ -22,6 +22,9 @@ c10::DeviceIndex current_device() noexcept;
 // Throws unless the device exists. -1 means the current one.
 c10::DeviceIndex checked_index(c10::DeviceIndex index);
 
+// The same for an observer: nothing for no device, or for one that the operator is about to refuse.
+std::optional<c10::DeviceIndex> existing_index(std::optional<c10::Device> device);
+
 void set_device(c10::DeviceIndex index);
 
 // For an index that is known to be valid. Returns the previous one.

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <vector>
 
-#include "runtime/capture.h"
+#include "core/capture.h"
 #include "runtime/device.h"
 
 namespace softnpu::runtime {
@@ -69,7 +69,7 @@ class DeviceGenerator final : public c10::GeneratorImpl {
  private:
   // A graph records offsets only. It takes the seed that the generator has at each replay.
   void check_reseeding(uint64_t seed) const {
-    TORCH_CHECK(seed == state_.seed || !is_capturing(),
+    TORCH_CHECK(seed == state_.seed || !core::is_recording(),
                 "A generator's seed cannot change while a graph is being captured.");
   }
 

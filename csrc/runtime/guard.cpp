@@ -4,8 +4,8 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include "core/capture.h"
 #include "runtime/allocator.h"
-#include "runtime/capture.h"
 #include "runtime/device.h"
 #include "runtime/stream.h"
 #include "runtime/sync_debug.h"
@@ -40,7 +40,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   c10::DeviceCapability getDeviceCapability(c10::Device /*device*/) const override { return {}; }
   void synchronizeDevice(const c10::DeviceIndex device) const override {
     const c10::DeviceIndex index = checked_index(device);
-    refuse_during_capture("Synchronizing a device");
+    core::refuse_during_capture("Synchronizing a device");
     wait_for_communication(index);
     notify(&Watcher::device_finished, index);
   }
@@ -66,7 +66,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return true;
   }
   void synchronizeStream(const c10::Stream& stream) const override {
-    refuse_during_capture("Synchronizing a stream");
+    core::refuse_during_capture("Synchronizing a stream");
     note_sync();
     notify(&Watcher::stream_finished, stream);
   }
@@ -92,7 +92,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     return true;
   }
   void synchronizeEvent(void* event) const override {
-    refuse_during_capture("Synchronizing an event");
+    core::refuse_during_capture("Synchronizing an event");
     notify(&Watcher::event_finished, event);
   }
   double elapsedTime(void* start, void* end, const c10::DeviceIndex /*device*/) const override {

@@ -44,7 +44,8 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   }
 };
 
-[[maybe_unused]] const bool registered = (at::RegisterPrivateUse1HooksInterface(new Hooks), true);
+[[maybe_unused]] const bool hooks_registered =
+    (at::RegisterPrivateUse1HooksInterface(new Hooks), true);
 
 }  // namespace
 }  // namespace softnpu::runtime

@@ -93,7 +93,8 @@ class PinnedAllocator final : public at::HostAllocator {
   at::HostStats stats_;
 };
 
-[[maybe_unused]] const bool registered = (at::setHostAllocator(kNpu, &pinned_allocator()), true);
+[[maybe_unused]] const bool host_allocator_registered =
+    (at::setHostAllocator(kNpu, &pinned_allocator()), true);
 
 }  // namespace
 

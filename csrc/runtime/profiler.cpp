@@ -16,6 +16,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/call.h"
 #include "runtime/device.h"
 #include "runtime/stream.h"
 
@@ -53,51 +54,22 @@ thread_local Kernel* running = nullptr;
 thread_local uint64_t newest_host_event = 0;
 
 // Nothing if a subclass or a mode takes the call: what that dispatches in turn is observed.
-std::optional<c10::DeviceIndex> device_of(c10::ArrayRef<const c10::IValue> arguments) {
-  if (c10::impl::tls_is_dispatch_key_included(DispatchKey::Python)) return std::nullopt;
-  std::optional<c10::Device> found;
-  bool intercepted = false;
-  const auto inspect = [&](const c10::IValue& value) {
-    if (value.isDevice() && value.toDevice().type() == kNpu) found = value.toDevice();
-    if (!value.isTensor() || !value.toTensor().defined()) return;
-    const at::Tensor& tensor = value.toTensor();
-    intercepted |= tensor.key_set().has(DispatchKey::Python);
-    if (!found && tensor.is_privateuseone()) found = tensor.device();
-  };
-  for (const c10::IValue& argument : arguments) {
-    if (argument.isList()) {
-      std::ranges::for_each(argument.toListRef(), inspect);
-    } else {
-      inspect(argument);
-    }
-  }
-  // A device that does not exist is the operator's error to raise.
-  if (!found || intercepted || !is_initialized() || found->index() >= device_count())
+std::optional<c10::DeviceIndex> device_of(core::Values arguments) {
+  if (c10::impl::tls_is_dispatch_key_included(DispatchKey::Python) || !is_initialized() ||
+      core::is_intercepted(arguments))
     return std::nullopt;
-  return found->has_index() ? found->index() : current_device();
-}
-
-bool only_keeps_books(const c10::FunctionSchema& schema) {
-  constexpr std::array<std::string_view, 6> kPrefixes{"aten::empty", "aten::resize_",
-                                                      "aten::set_",  "aten::record_stream",
-                                                      "aten::is_",   "npu::get_"};
-  const auto is_view = [](const c10::Argument& result) {
-    return result.alias_info() != nullptr && !result.alias_info()->isWrite();
-  };
-  return std::ranges::any_of(schema.returns(), is_view) ||
-         std::ranges::any_of(kPrefixes,
-                             [&](auto start) { return schema.name().starts_with(start); });
+  return existing_index(core::Placement(arguments).of_results());
 }
 
 // A composite is no kernel, but its parts are. Collectives report themselves.
 bool is_kernel(const c10::OperatorName& name) {
   const auto op = c10::Dispatcher::singleton().findSchema(name);
-  if (!op || only_keeps_books(op->schema()) || name.name.find("c10d") != std::string::npos)
-    return false;
+  if (!op || name.name.find("c10d") != std::string::npos) return false;
+  if (const core::Work work = core::effects_of(*op).work; work != core::Work::as_dispatched)
+    return work == core::Work::kernel;
   constexpr std::array kKeys{DispatchKey::PrivateUse1, DispatchKey::AutogradPrivateUse1,
                              DispatchKey::SparsePrivateUse1, DispatchKey::CPU};
-  return name.name.starts_with("npu::") ||
-         std::ranges::any_of(kKeys, [&](auto key) { return op->hasKernelForDispatchKey(key); });
+  return std::ranges::any_of(kKeys, [&](auto key) { return op->hasKernelForDispatchKey(key); });
 }
 
 std::unique_ptr<at::ObserverContext> enter(const at::RecordFunction& call) {
@@ -260,7 +232,7 @@ class EventTimer final : public torch::profiler::impl::ProfilerStubs {
   void rangePop() const override {}
 };
 
-[[maybe_unused]] const bool registered = [] {
+[[maybe_unused]] const bool profiler_registered = [] {
   libkineto::api().registerProfilerFactory([] { return std::make_unique<Profiler>(); });
   torch::profiler::impl::registerPrivateUse1Methods(new EventTimer);
   return true;

@@ -82,7 +82,8 @@ def _contiguous(mode: FakeTensorMode, op: Any, types: Any, args: Any, kwargs: An
 
 
 def register() -> None:
-    rules = dict.fromkeys(_C.operators_with_host_tensors(), _on_one_device)
+    declared = _C.declared_operators()
+    rules = {name: _on_one_device for name in declared if declared[name]["host_tensors"]}
     rules |= {f"aten::{name}": _as_on_the_cpu for name in _AS_ON_THE_CPU}
     rules |= {f"aten::{name}": _norm for name in _NORMS}
     rules |= {f"aten::{name}": _contiguous for name in _CONTIGUOUS}

@@ -6,9 +6,9 @@
 #include <torch/library.h>
 
 #include "bridge/run_on_host.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using at::Tensor;
@@ -31,7 +31,7 @@ Tensor histc(const Tensor& self, int64_t bins, const at::Scalar& min, const at::
 
 Tensor& histc_out(const Tensor& self, int64_t bins, const at::Scalar& min, const at::Scalar& max,
                   Tensor& out) {
-  return into(out, ops::histc(self, bins, min, max), "histc");
+  return into(out, THIS_FILE::histc(self, bins, min, max), "histc");
 }
 
 Tensor& abs_out(const Tensor& self, Tensor& out) {
@@ -53,7 +53,8 @@ Tensor nansum(const Tensor& self, at::OptionalIntArrayRef dim, bool keepdim,
 Tensor& nansum_out(const Tensor& self, at::OptionalIntArrayRef dim, bool keepdim,
                    std::optional<at::ScalarType> dtype, Tensor& out) {
   if (!self.is_complex()) return run_on_host<at::_ops::nansum_out>(self, dim, keepdim, dtype, out);
-  return into(out, ops::nansum(self, dim, keepdim, dtype.value_or(out.scalar_type())), "nansum");
+  return into(out, THIS_FILE::nansum(self, dim, keepdim, dtype.value_or(out.scalar_type())),
+              "nansum");
 }
 
 }  // namespace
@@ -67,4 +68,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("nansum.out", nansum_out);
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

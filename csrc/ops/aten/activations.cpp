@@ -9,9 +9,9 @@
 #include <ATen/ops/silu_ops.h>
 #include <torch/library.h>
 
-#include "ops/pointwise_operator.h"
+#include "ops/shared/pointwise_operator.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using bridge::run_on_host;
@@ -58,4 +58,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("gelu_backward", TORCH_FN(gelu_backward));
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -11,9 +11,9 @@
 #include <ATen/ops/sub_ops.h>
 #include <torch/library.h>
 
-#include "ops/pointwise_operator.h"
+#include "ops/shared/pointwise_operator.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using at::Tensor;
@@ -66,4 +66,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   register_pointwise<Interpolate, aten::lerp_Scalar, aten::lerp__Scalar>(m);
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

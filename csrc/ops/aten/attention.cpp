@@ -1,5 +1,5 @@
 // scaled_dot_product_attention, through the operator that ATen reserves for other devices.
-#include "ops/attention.h"
+#include "ops/shared/attention.h"
 
 #include <ATen/ExpandUtils.h>
 #include <ATen/SDPBackend.h>
@@ -10,11 +10,11 @@
 
 #include <cmath>
 
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 #include "runtime/device.h"
 #include "runtime/generator.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using at::Tensor;
@@ -61,10 +61,11 @@ int64_t choose_backend(const Tensor& query, const Tensor& key, const Tensor& val
 }
 
 // The kernel's arguments, and what they point to.
-class Call {
+class DotProductAttention {
  public:
-  Call(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& bias,
-       double dropout, bool causal, std::optional<double> scale) {
+  DotProductAttention(const Tensor& query, const Tensor& key, const Tensor& value,
+                      const Tensor& bias, double dropout, bool causal,
+                      std::optional<double> scale) {
     TORCH_CHECK(suits_kernel(query, key, value, bias, /*grouped=*/true) &&
                     (!bias.defined() || is_kernel_dtype(bias.scalar_type())),
                 "scaled_dot_product_attention: expected non-empty [batch, heads, length, width] "
@@ -118,7 +119,7 @@ forward(const Tensor& query, const Tensor& key, const Tensor& value,
         std::optional<double> scale) {
   TORCH_CHECK(!return_debug_mask,
               "scaled_dot_product_attention: return_debug_mask is not supported");
-  Call call(query, key, value, bias.value_or(Tensor()), dropout, causal, scale);
+  DotProductAttention call(query, key, value, bias.value_or(Tensor()), dropout, causal, scale);
   const Tensor out = empty_result(query, value.size(3));
   const Tensor maximum = empty_on(query.device(), query.sizes().slice(0, 3), at::kFloat);
   const Tensor sum = empty_on(query.device(), maximum.sizes(), at::kFloat);
@@ -153,7 +154,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor> backward(
   if (!grad.defined()) return {};
   TORCH_CHECK(!wanted[3],
               "scaled_dot_product_attention: the fused kernel gives no gradient for the mask");
-  Call call(query, key, value, bias, dropout, causal, scale);
+  DotProductAttention call(query, key, value, bias, dropout, causal, scale);
   check_same_device("scaled_dot_product_attention", query.device(), {grad, out, log_sum});
   const std::array sizes{query.size(0), query.size(1), query.size(2), value.size(3)};
   TORCH_CHECK(grad.sizes() == at::IntArrayRef(sizes) && out.sizes() == grad.sizes() &&
@@ -185,4 +186,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_scaled_dot_product_fused_attention_overrideable_backward", backward);
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

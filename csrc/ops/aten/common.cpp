@@ -27,7 +27,7 @@
 #include "bridge/run_on_host.h"
 #include "runtime/sync_debug.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 template <class... Ops>
@@ -54,7 +54,7 @@ at::Tensor sum(const at::Tensor& self, at::OptionalIntArrayRef dims, bool keepdi
 }
 
 at::Tensor sum_all(const at::Tensor& self, std::optional<at::ScalarType> dtype) {
-  return ops::sum(self, at::IntArrayRef(), /*keepdim=*/false, dtype);
+  return THIS_FILE::sum(self, at::IntArrayRef(), /*keepdim=*/false, dtype);
 }
 
 }  // namespace
@@ -63,7 +63,7 @@ at::Tensor sum_all(const at::Tensor& self, std::optional<at::ScalarType> dtype) 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   namespace aten = at::_ops;
   m.impl("sum", TORCH_FN(sum_all));
-  m.impl("sum.dim_IntList", TORCH_FN(ops::sum));
+  m.impl("sum.dim_IntList", TORCH_FN(THIS_FILE::sum));
   m.impl("_local_scalar_dense", TORCH_FN(item));
   register_unboxed<aten::fill__Scalar, aten::zero_, aten::mean_dim, aten::argmax, aten::max,
                    aten::exp, aten::log, aten::sin, aten::cos, aten::tanh, aten::sigmoid,
@@ -72,4 +72,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
                    aten::index_select, aten::threshold_backward>(m);
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -2,7 +2,7 @@
 #include <ATen/ops/one_hot_native.h>
 #include <torch/library.h>
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 at::Tensor one_hot(const at::Tensor& self, int64_t classes) {
@@ -35,4 +35,4 @@ void register_all(torch::Library& library) {
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) { register_all(m); }
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) { register_all(m); }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

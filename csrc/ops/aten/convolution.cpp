@@ -8,7 +8,7 @@
 
 #include "bridge/boxed.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using at::MemoryFormat;
@@ -50,4 +50,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
          CppFunction::makeFromBoxedFunction<convolve<aten::convolution_backward, 1>>());
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

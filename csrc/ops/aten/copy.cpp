@@ -8,11 +8,11 @@
 
 #include "bridge/alias.h"
 #include "bridge/compound.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 #include "runtime/device.h"
 #include "runtime/sync_debug.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 at::Tensor seen_from_host(const at::Tensor& tensor, bool written) {
@@ -93,4 +93,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_copy_from_and_resize", TORCH_FN(copy_from_and_resize));
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

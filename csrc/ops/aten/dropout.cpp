@@ -3,7 +3,7 @@
 #include <ATen/ops/ones_like.h>
 #include <torch/library.h>
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 std::tuple<at::Tensor, at::Tensor> drop(const at::Tensor& input, double keep,
@@ -38,4 +38,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_masked_scale", masked_scale);
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

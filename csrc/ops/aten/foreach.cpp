@@ -5,9 +5,9 @@
 
 #include <span>
 
-#include "ops/pointwise_operator.h"
+#include "ops/shared/pointwise_operator.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using enum kernels::Function;
@@ -94,4 +94,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   }
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -7,9 +7,9 @@
 #include <ATen/ops/zeros_like.h>
 #include <torch/library.h>
 
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using at::Tensor;
@@ -106,4 +106,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_thnn_fused_gru_cell_backward", gru_gates_backward);
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -11,9 +11,9 @@
 
 #include "bridge/run_on_host.h"
 #include "kernels/gemm.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using at::Scalar;
@@ -204,4 +204,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   register_out_dtype<3>(m, "bmm", "baddbmm");
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -10,10 +10,10 @@
 
 #include "bridge/run_on_host.h"
 #include "kernels/rows.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 #include "runtime/device.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using at::Tensor;
@@ -168,4 +168,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("_fused_rms_norm_backward", TORCH_FN(rms_norm_backward));
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

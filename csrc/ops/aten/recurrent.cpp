@@ -5,9 +5,9 @@
 #include <ATen/ops/dropout.h>
 #include <torch/library.h>
 
-#include "ops/recurrent/checks.h"
+#include "ops/shared/recurrent/checks.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using kernels::Cell;
@@ -199,4 +199,4 @@ void register_all(torch::Library& library) {
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) { register_all(m); }
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) { register_all(m); }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

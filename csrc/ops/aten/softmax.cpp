@@ -7,9 +7,9 @@
 
 #include "bridge/run_on_host.h"
 #include "kernels/rows.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 bool suits_kernel(const at::Tensor& tensor, int64_t dim) {
@@ -53,4 +53,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
          TORCH_FN((backward<at::_ops::_log_softmax_backward_data, true>)));
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -8,12 +8,12 @@
 #include <ATen/ops/set_native.h>
 #include <torch/library.h>
 
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 #include "runtime/allocator.h"
 #include "runtime/device.h"
 #include "runtime/watcher.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 c10::Device factory_device(std::optional<at::Layout> layout, std::optional<at::Device> device,
@@ -136,4 +136,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("is_set_to", TORCH_FN(at::native::is_set_to));
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

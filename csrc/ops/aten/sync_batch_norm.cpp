@@ -5,9 +5,9 @@
 #include <ATen/ops/where.h>
 #include <torch/library.h>
 
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using at::Tensor;
@@ -144,4 +144,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("batch_norm_backward_elemt", backward_input);
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -5,9 +5,9 @@
 #include <torch/library.h>
 
 #include "bridge/run_on_host.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 void check_sizes(const char* op, at::IntArrayRef input_size, at::IntArrayRef output_size) {
@@ -87,4 +87,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("upsample_linear1d_backward", TORCH_FN(upsample_linear1d_backward));
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

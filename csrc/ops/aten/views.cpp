@@ -7,7 +7,7 @@
 #include <ATen/ops/view_native.h>
 #include <torch/library.h>
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("as_strided", TORCH_FN(at::native::as_strided_tensorimpl));
@@ -18,4 +18,4 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("view_as_complex", TORCH_FN(at::native::view_as_complex));
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -4,9 +4,10 @@
 #include <ATen/ops/empty.h>
 #include <torch/library.h>
 
+#include "core/effects.h"
 #include "runtime/device.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using runtime::Format;
@@ -109,6 +110,11 @@ TORCH_LIBRARY_FRAGMENT(npu, m) {
       "empty_with_format(int[] size, *, ScalarType? dtype=None, Layout? layout=None, Device? "
       "device=None, bool? pin_memory=None, int acl_format=2) -> Tensor",
       empty_with_format);
+  // Not an `allocation`, which a graph would not repeat: the result must get its label.
+  for (const char* name : {"npu::get_npu_format", "npu::empty_with_format"})
+    core::declare_effects(name, {.work = core::Work::metadata});
+  for (const char* name : {"npu::npu_format_cast", "npu::npu_format_cast_"})
+    core::declare_effects(name, {.work = core::Work::kernel});
 }
 
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -6,11 +6,11 @@
 
 #include <numeric>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
-#include "ops/tensors.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
+#include "ops/shared/tensors.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using Shape = std::vector<c10::SymInt>;
@@ -105,15 +105,19 @@ const Registration registration{
      .body = gather,
      .gradient = {.formula = gather_gradient,
                   .inputs = {"input"},
-                  .saved_inputs = {"input", "index"}}},
+                  .saved_inputs = {"input", "index"}},
+     .effects = {.partial = {"input"}},
+     .notes = "Every other dtype too. A negative index is an error"},
     {.schema = "repeat_interleave_backward_int(Tensor grad, Tensor self, SymInt repeats, "
                "int? dim=None) -> Tensor",
      .body = repeat_evenly_backward,
-     .composite = true},
+     .composite = true,
+     .effects = {.shape_only = {"self"}}},
     {.schema = "repeat_interleave_backward_tensor(Tensor grad, Tensor self, Tensor repeats, "
                "int? dim=None) -> Tensor",
-     .body = repeat_backward},
+     .body = repeat_backward,
+     .effects = {.shape_only = {"self"}}},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

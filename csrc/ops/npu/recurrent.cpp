@@ -3,10 +3,10 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/stack.h>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 // What a step computes, each [batch, hidden] in fp32: the state, and then the gates.
@@ -139,20 +139,24 @@ const Registration registration{
                "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
      .body = gru,
      .composite = true,
-     .host_tensors = {"seq_length"}},
+     .host_tensors = {"seq_length"},
+     .notes = "One layer. As on the chip, the biases are always added and every sequence runs to "
+              "the end. `nn.GRU` is faster"},
     {.schema = "npu_lstm(Tensor input, Tensor weight, Tensor bias, Tensor seq_mask, Tensor h, "
                "Tensor c, bool has_biases, int num_layers, float dropout, bool train, "
                "bool bidirectional, bool batch_first, bool flag_seq, bool direction) "
                "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
      .body = lstm,
      .composite = true,
-     .host_tensors = {"seq_mask"}},
+     .host_tensors = {"seq_mask"},
+     .notes = "One layer, with the limits of `npu_gru`. `direction` runs it backward in time"},
     {.schema = "npu_lstm_cell(Tensor input, Tensor w_ih, Tensor w_hh, Tensor h, Tensor c, "
                "Tensor? b_ih=None, Tensor? b_hh=None) "
                "-> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
      .body = lstm_cell,
-     .composite = true},
+     .composite = true,
+     .notes = "Weights are `nn.LSTMCell`'s, transposed"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -5,10 +5,10 @@
 
 #include <limits>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 // Finite, so that a row which is masked throughout comes out uniform.
@@ -152,7 +152,9 @@ const Registration registration{
     {.schema = "npu_scaled_masked_softmax(Tensor x, Tensor mask, Scalar scale=1, "
                "bool fixed_triu_mask=False) -> Tensor",
      .body = scaled_masked_softmax,
-     .composite = true},
+     .composite = true,
+     .notes =
+         "A masked score becomes -10000. `fixed_triu_mask` puts a causal mask in place of `mask`"},
     {.schema = "npu_scaled_masked_softmax_backward(Tensor y_grad, Tensor y, Tensor mask, "
                "Scalar scale, bool fixed_triu_mask) -> Tensor",
      .body = scaled_masked_softmax_backward,
@@ -161,17 +163,21 @@ const Registration registration{
                "Tensor relative_pos_bias, float scale_value=1.0, int inner_precision_mode=0) "
                "-> Tensor",
      .body = softmax_with_position_bias,
-     .composite = true},
+     .composite = true,
+     .notes = "The mask is added, one for each window"},
     {.schema = "npu_attn_softmax_(Tensor(a!) self) -> Tensor(a!)",
      .body = softmax_in_place,
-     .composite = true},
+     .composite = true,
+     .notes = "Takes a temporary of the size of `self`"},
     {.schema = "npu_attn_softmax_backward_(Tensor(a!) self, Tensor grad_output, Tensor values) "
                "-> Tensor(a!)",
      .body = softmax_backward_in_place,
-     .composite = true},
+     .composite = true,
+     .notes = "Takes two temporaries of the size of `self`, in fp32"},
     {.schema = "npu_top_k_top_p(Tensor logits, Tensor? p=None, Tensor? k=None) -> Tensor",
-     .body = top_k_top_p},
+     .body = top_k_top_p,
+     .notes = "`k` runs from 1 to the length of a row, and ties with the k-th logit are kept"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -29,15 +29,6 @@ __all__ = [
 Pool = tuple[int, int]
 
 _ERROR_MODES = ("global", "thread_local", "relaxed")
-# The operators whose lengths `NPUGraph.update` changes.
-_UPDATABLE = {
-    "_npu_paged_attention",
-    "npu_fused_infer_attention_score",
-    "npu_fused_infer_attention_score_v2",
-    "npu_multi_head_latent_attention",
-}
-# These take their lengths from the host only in the layout for packed sequences.
-_UPDATABLE_IF_PACKED = {"npu_fusion_attention_grad_v3", "npu_fusion_attention_v3"}
 _pool_numbers = itertools.count(1)
 
 
@@ -77,10 +68,9 @@ class NPUGraph:
         _C.end_recording()
         _replays.stop_listening()
         _Recording.capture = _Recording.group = None
-        names = capture.steps.step_names()
-        capture.segments = len(names)
+        capture.segments = len(capture.steps.step_names())
         if self.auto_dispatch_capture:
-            capture.find_updatable(names)
+            capture.find_updatable()
 
     def replay(self) -> None:
         with self._lock:
@@ -131,15 +121,8 @@ class _Capture:
     updatable: list[tuple[int, int]] = dataclasses.field(default_factory=list)
     updated: Signal = dataclasses.field(default_factory=Signal)
 
-    def find_updatable(self, names: list[list[str]]) -> None:
-        for segment, steps in enumerate(names):
-            for index, name in enumerate(steps):
-                operator = name.partition("::")[2]
-                if operator in _UPDATABLE or (
-                    operator in _UPDATABLE_IF_PACKED
-                    and self.steps.text_argument(segment, index, "input_layout").upper() == "TND"
-                ):
-                    self.updatable.append((segment, index))
+    def find_updatable(self) -> None:
+        self.updatable = self.steps.updatable_steps()
         if self.updatable:
             self.gates[0] = self.updated.take
 
@@ -155,7 +138,7 @@ class _Capture:
                 if self.steps.set_lengths(segment, index, name, lengths):
                     unused.discard(name)
         if unused and self.updatable:
-            raise RuntimeError(f"No updated call has the arguments {sorted(unused)}.")
+            raise RuntimeError(f"No captured call has lengths named {sorted(unused)}.")
         self.updated.set()
 
 

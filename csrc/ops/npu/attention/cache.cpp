@@ -5,9 +5,9 @@
 
 #include <numeric>
 
-#include "ops/fused/checks.h"
+#include "ops/define/checks.h"
 #include "ops/npu/quant/quantization.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 
 namespace softnpu::ops {
 namespace {

@@ -5,12 +5,12 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/attention/cache.h"
 #include "ops/npu/quant/quantization.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 // One number, which may be encoded.
@@ -20,9 +20,9 @@ double read_scale(const Arguments& args, std::string_view name) {
   return decode_scale(scale).item<double>();
 }
 
-class Call {
+class InferenceAttention {
  public:
-  explicit Call(const Arguments& args)
+  explicit InferenceAttention(const Arguments& args)
       : args_(args),
         layout_(input_letters()),
         out_layout_(output_letters()),
@@ -173,16 +173,22 @@ class Call {
   bool wants_log_sum_ = false;
 };
 
-Results with_log_sum(const Arguments& args) { return Call(args).run(); }
-Results without_log_sum(const Arguments& args) { return {Call(args).run()[0]}; }
+Results with_log_sum(const Arguments& args) { return InferenceAttention(args).run(); }
+Results without_log_sum(const Arguments& args) { return {InferenceAttention(args).run()[0]}; }
 
 // The kernel keeps its own scratch memory.
 Results workspace(const Arguments& args) {
-  Call call(args);
+  InferenceAttention call(args);
   args.accept_hints({"quant_scale2", "quant_offset2"});
   if (!args.are_fake()) call.prepare();
   return {at::empty({0}, args.tensor("query").options().dtype(at::kByte))};
 }
+
+// A cache is read only as far as the lengths and the table say.
+const core::Effects kInferenceEffects{
+    .partial = {"key", "value", "key_rope", "block_table", "key_antiquant_scale",
+                "key_antiquant_offset", "value_antiquant_scale", "value_antiquant_offset"},
+    .updatable = {"actual_seq_lengths", "actual_seq_lengths_kv", "actual_shared_prefix_len"}};
 
 const Registration registration{
     {.schema = "npu_fused_infer_attention_score(Tensor query, Tensor key, Tensor value, *, Tensor? "
@@ -200,7 +206,11 @@ const Registration registration{
                "num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, int block_size=0, "
                "int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0, bool "
                "softmax_lse_flag=False) -> (Tensor, Tensor)",
-     .body = with_log_sum},
+     .body = with_log_sum,
+     .effects = kInferenceEffects,
+     .notes = "Block tables, int8 and int4 caches in every antiquant mode, shared prefixes, left "
+              "padding and an int8 result. With an int8 query, the weights are not rounded to "
+              "int8. `block_size` counts only beside `block_table`"},
     {.schema =
          "npu_fused_infer_attention_score.out(Tensor query, Tensor key, Tensor value, *, Tensor? "
          "pse_shift=None, Tensor? atten_mask=None, SymInt[]? actual_seq_lengths=None, SymInt[]? "
@@ -217,7 +227,8 @@ const Registration registration{
          "num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, int block_size=0, int "
          "antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0, bool "
          "softmax_lse_flag=False, Tensor? workspace=None, Tensor(a!)[] out) -> (Tensor, Tensor)",
-     .body = into_out<with_log_sum>},
+     .body = into_out<with_log_sum>,
+     .effects = kInferenceEffects},
     {.schema =
          "_npu_fused_infer_attention_score_get_max_workspace(Tensor query, Tensor key, Tensor "
          "value, *, Tensor? pse_shift=None, Tensor? atten_mask=None, SymInt[]? "
@@ -234,7 +245,9 @@ const Registration registration{
          "input_layout='BSH', int num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, "
          "int block_size=0, int antiquant_mode=0, int key_antiquant_mode=0, int "
          "value_antiquant_mode=0, bool softmax_lse_flag=False) -> Tensor",
-     .body = workspace},
+     .body = workspace,
+     .effects = {.work = core::Work::metadata},
+     .notes = "Checks its arguments, and returns an empty tensor"},
     {.schema = "npu_prompt_flash_attention(Tensor query, Tensor key, Tensor value, *, Tensor? "
                "padding_mask=None, Tensor? atten_mask=None, Tensor? pse_shift=None, int[]? "
                "actual_seq_lengths=None, Tensor? deq_scale1=None, Tensor? quant_scale1=None, "
@@ -251,8 +264,9 @@ const Registration registration{
                "Tensor? quant_offset2=None, Tensor? kv_padding_size=None, int num_heads=1, float "
                "scale_value=1.0, str input_layout='BSH', int num_key_value_heads=0, int "
                "block_size=0, int inner_precise=1) -> Tensor",
-     .body = without_log_sum},
+     .body = without_log_sum,
+     .effects = {.partial = {"key", "value", "block_table"}}},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -5,8 +5,8 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
-#include "ops/attention.h"
-#include "ops/fused/checks.h"
+#include "ops/define/checks.h"
+#include "ops/shared/attention.h"
 
 namespace softnpu::ops {
 namespace {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/attention.h"
-#include "ops/fused/arguments.h"
+#include "ops/define/arguments.h"
 
 namespace softnpu::ops {
 

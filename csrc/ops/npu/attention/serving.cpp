@@ -3,11 +3,11 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/empty.h>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/attention/cache.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 int64_t head_count(const Arguments& args, std::string_view name) {
@@ -144,46 +144,79 @@ Results quantized_paged_attention(const Arguments& args) {
   return attend(args, problem, descale("v_descale", tokens_of(args, "out", "num_heads")));
 }
 
-Operator atb(const char* schema, Body body) {
-  return {.schema = schema,
-          .body = body,
-          .host_tensors = {"seq_len", "context_lens"},
-          .namespaces = {"npu", "atb"}};
-}
+const Names kLengths{"seq_len", "context_lens"};
+const Names kPaged{"key_cache", "value_cache", "block_table"};
 
 const Registration registration{
-    atb("_npu_flash_attention(Tensor query, Tensor key, Tensor value, Tensor mask, Tensor seq_len, "
-        "float scale_value, int num_heads, int num_kv_heads, Tensor(a!) out) -> ()",
-        self_attention),
-    atb("_npu_flash_attention_unpad(Tensor query, Tensor key, Tensor value, Tensor seq_len, float "
-        "scale_value, int num_heads, int num_kv_heads, Tensor(a!) out) -> ()",
-        self_attention),
-    atb("_npu_flash_attention_unpad_v2(Tensor query, Tensor key, Tensor value, Tensor seq_len, "
-        "float scale_value, int num_heads, int num_kv_heads, *, int? kernel_type=0, Tensor(a!) "
-        "out) -> ()",
-        self_attention),
-    atb("_npu_paged_attention(Tensor query, Tensor key_cache, Tensor value_cache, int "
-        "num_kv_heads, int num_heads, float scale_value, Tensor block_table, Tensor context_lens, "
-        "Tensor(a!) out, *, Tensor? workspace=None) -> ()",
-        paged_attention),
-    atb("_npu_paged_attention_get_workspace(Tensor query, Tensor key_cache, Tensor value_cache, "
-        "int num_kv_heads, int num_heads, float scale_value, Tensor block_table, Tensor "
-        "context_lens, Tensor out) -> Tensor",
-        paged_workspace),
-    atb("_npu_paged_attention_splitfuse(Tensor query, Tensor key_cache, Tensor value_cache, Tensor "
-        "block_table, Tensor context_lens, Tensor mask, Tensor seq_len, int num_kv_heads, int "
-        "num_heads, float scale_value, Tensor(a!) out) -> ()",
-        paged_attention),
-    atb("_npu_paged_attention_mla(Tensor query, Tensor key_cache, int num_kv_heads, int num_heads, "
-        "float scale_value, Tensor block_table, Tensor context_lens, int mla_vheadsize, Tensor(a!) "
-        "out) -> ()",
-        paged_attention),
-    atb("_npu_paged_attention_quant(Tensor query, Tensor key_cache, Tensor value_cache, int "
-        "num_kv_heads, int num_heads, float scale_value, Tensor block_table, Tensor context_lens, "
-        "int quant_type, int outdata_type, Tensor k_descale, Tensor v_descale, Tensor(a!) out) -> "
-        "()",
-        quantized_paged_attention),
+    {.schema = "_npu_flash_attention(Tensor query, Tensor key, Tensor value, Tensor mask, Tensor "
+               "seq_len, "
+               "float scale_value, int num_heads, int num_kv_heads, Tensor(a!) out) -> ()",
+     .body = self_attention,
+     .host_tensors = kLengths,
+     .namespaces = {"npu", "atb"},
+     .notes = "The mask is added, but in bf16 a positive value hides, which is how vllm-ascend "
+              "marks it"},
+    {.schema =
+         "_npu_flash_attention_unpad(Tensor query, Tensor key, Tensor value, Tensor seq_len, float "
+         "scale_value, int num_heads, int num_kv_heads, Tensor(a!) out) -> ()",
+     .body = self_attention,
+     .host_tensors = kLengths,
+     .namespaces = {"npu", "atb"}},
+    {.schema =
+         "_npu_flash_attention_unpad_v2(Tensor query, Tensor key, Tensor value, Tensor seq_len, "
+         "float scale_value, int num_heads, int num_kv_heads, *, int? kernel_type=0, Tensor(a!) "
+         "out) -> ()",
+     .body = self_attention,
+     .host_tensors = kLengths,
+     .namespaces = {"npu", "atb"}},
+    {.schema =
+         "_npu_paged_attention(Tensor query, Tensor key_cache, Tensor value_cache, int "
+         "num_kv_heads, int num_heads, float scale_value, Tensor block_table, Tensor context_lens, "
+         "Tensor(a!) out, *, Tensor? workspace=None) -> ()",
+     .body = paged_attention,
+     .effects = {.partial = kPaged, .updatable = {"context_lens"}},
+     .host_tensors = kLengths,
+     .namespaces = {"npu", "atb"},
+     .notes = "Table entries after a sequence's last block are not read"},
+    {.schema =
+         "_npu_paged_attention_get_workspace(Tensor query, Tensor key_cache, Tensor value_cache, "
+         "int num_kv_heads, int num_heads, float scale_value, Tensor block_table, Tensor "
+         "context_lens, Tensor out) -> Tensor",
+     .body = paged_workspace,
+     .effects = {.work = core::Work::metadata},
+     .host_tensors = kLengths,
+     .namespaces = {"npu", "atb"},
+     .notes = "Checks its arguments, and returns an empty tensor"},
+    {.schema =
+         "_npu_paged_attention_splitfuse(Tensor query, Tensor key_cache, Tensor value_cache, "
+         "Tensor "
+         "block_table, Tensor context_lens, Tensor mask, Tensor seq_len, int num_kv_heads, int "
+         "num_heads, float scale_value, Tensor(a!) out) -> ()",
+     .body = paged_attention,
+     .effects = {.partial = kPaged},
+     .host_tensors = kLengths,
+     .namespaces = {"npu", "atb"},
+     .notes = "The mask is added, and has a row for each token"},
+    {.schema = "_npu_paged_attention_mla(Tensor query, Tensor key_cache, int num_kv_heads, int "
+               "num_heads, "
+               "float scale_value, Tensor block_table, Tensor context_lens, int mla_vheadsize, "
+               "Tensor(a!) "
+               "out) -> ()",
+     .body = paged_attention,
+     .effects = {.partial = {"key_cache", "block_table"}},
+     .host_tensors = kLengths,
+     .namespaces = {"npu", "atb"}},
+    {.schema =
+         "_npu_paged_attention_quant(Tensor query, Tensor key_cache, Tensor value_cache, int "
+         "num_kv_heads, int num_heads, float scale_value, Tensor block_table, Tensor context_lens, "
+         "int quant_type, int outdata_type, Tensor k_descale, Tensor v_descale, Tensor(a!) out) -> "
+         "()",
+     .body = quantized_paged_attention,
+     .effects = {.partial = kPaged},
+     .host_tensors = kLengths,
+     .namespaces = {"npu", "atb"},
+     .notes = "`quant_type` 1 and 3"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

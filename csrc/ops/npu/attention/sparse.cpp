@@ -3,17 +3,18 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/attention/layout.h"
 #include "ops/npu/attention/statistics.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
-struct Call {
-  Call(const Arguments& args, Layout layout, int64_t heads, int64_t key_heads) : layout(layout) {
+struct SparseAttention {
+  SparseAttention(const Arguments& args, Layout layout, int64_t heads, int64_t key_heads)
+      : layout(layout) {
     problem.query = layout.view("query", args.tensor("query"), heads);
     problem.key = layout.view("key", args.tensor("key"), key_heads);
     problem.value = layout.view("value", args.tensor("value"), key_heads);
@@ -50,12 +51,12 @@ struct Call {
   AttentionProblem problem;
 };
 
-Call block_sparse_call(const Arguments& args) {
+SparseAttention block_sparse_call(const Arguments& args) {
   const std::string_view letters = args.text("q_input_layout");
   expect_one_of("q_input_layout", letters, {"TND", "BNSD"});
   expect_one_of("kv_input_layout", args.text("kv_input_layout"), {letters});
   args.accept_hints({"inner_precise", "softmax_lse_flag"});
-  Call call(
+  SparseAttention call(
       args, Layout(letters), -1,
       expect_between("num_key_value_heads", args.integer("num_key_value_heads"), 1, INT32_MAX));
   if (args.are_fake()) return call;
@@ -82,13 +83,13 @@ Call block_sparse_call(const Arguments& args) {
 }
 
 Results block_sparse(const Arguments& args) {
-  const Call call = block_sparse_call(args);
+  const SparseAttention call = block_sparse_call(args);
   const auto [out, statistics] = call.attend();
   return {out, call.layout.arrange(statistics.log_sum())};
 }
 
 Results block_sparse_backward(const Arguments& args) {
-  const Call call = block_sparse_call(args);
+  const SparseAttention call = block_sparse_call(args);
   return call.differentiate(args.tensor("attention_out"), args.tensor("d_out"),
                             {call.layout.view("softmax_lse", args.tensor("softmax_lse"), -1)});
 }
@@ -135,9 +136,9 @@ Tensor bias_of_choices(const Arguments& args, const AttentionProblem& problem) {
   return counts.log_();
 }
 
-Call select_call(const Arguments& args) {
-  Call call(args, Layout("TND"), expect_between("head_num", args.integer("head_num"), 1, INT32_MAX),
-            -1);
+SparseAttention select_call(const Arguments& args) {
+  SparseAttention call(args, Layout("TND"),
+                       expect_between("head_num", args.integer("head_num"), 1, INT32_MAX), -1);
   if (args.are_fake()) return call;
   AttentionProblem& problem = call.problem;
   const auto ranges = [&](std::string_view name, const Tensor& operand) {
@@ -187,7 +188,8 @@ const Registration registration{
      .gradient = {.formula = block_sparse_gradient,
                   .inputs = {"query", "key", "value"},
                   .saved_inputs = {"query", "key", "value", "block_sparse_mask"},
-                  .saved_results = {0, 1}}},
+                  .saved_results = {0, 1}},
+     .notes = "Hidden blocks take as long as the others"},
     {.schema = "npu_block_sparse_attention_backward(Tensor d_out, Tensor query, Tensor key, Tensor "
                "value, Tensor attention_out, Tensor softmax_lse, Tensor block_sparse_mask, int[]? "
                "block_shape, int[]? actual_seq_lengths, int[]? actual_seq_lengths_kv, str "
@@ -202,7 +204,10 @@ const Registration registration{
      .gradient = {.formula = select_gradient,
                   .inputs = {"query", "key", "value"},
                   .saved_inputs = {"query", "key", "value", "topk_indices", "atten_mask"},
-                  .saved_results = {0, 1, 2}}},
+                  .saved_results = {0, 1, 2}},
+     .notes = "Hidden blocks take as long as the others. A triangular `atten_mask` makes it "
+              "causal. A block chosen twice counts twice, and then only `softmax_max + "
+              "log(softmax_sum)` is the chip's"},
     {.schema = "npu_nsa_select_attention_grad(Tensor grad, Tensor query, Tensor key, Tensor value, "
                "Tensor attention_out, Tensor softmax_max, Tensor softmax_sum, Tensor topk_indices, "
                "float scale_value, int head_num, int select_block_size, int select_block_count, *, "
@@ -212,4 +217,4 @@ const Registration registration{
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -5,10 +5,10 @@
 
 #include <numeric>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/attention/layout.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 
 namespace softnpu::ops {
 

@@ -5,7 +5,7 @@
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
 
-#include "ops/fused/checks.h"
+#include "ops/define/checks.h"
 #include "ops/npu/attention/layout.h"
 #include "ops/npu/attention/statistics.h"
 #include "runtime/generator.h"
@@ -44,8 +44,8 @@ Layout layout_of(const Arguments& args) {
 }
 
 // What the forward and backward calls both say.
-struct Call {
-  explicit Call(const Arguments& args) : layout(layout_of(args)) {
+struct TrainingAttention {
+  explicit TrainingAttention(const Arguments& args) : layout(layout_of(args)) {
     args.accept_hints({"inner_precise", "gen_mask_parallel", "sync", "numels"});
     read_operands(args);
     problem.scale = args.real(args.has("scale") ? "scale" : "scale_value");
@@ -125,7 +125,7 @@ struct Call {
   bool scales_pse = true;
 };
 
-GeneratorState dropout_state(const Arguments& args, Call& call) {
+GeneratorState dropout_state(const Arguments& args, TrainingAttention& call) {
   const GeneratorState given = given_state(args);
   const Tensor mask = args.tensor("dropout_mask");
   if (call.problem.dropout == 0) return given;
@@ -163,10 +163,10 @@ Tensor dropout_bits(int64_t weights, double dropout, int64_t seed, int64_t offse
   return bits;
 }
 
-int64_t count_weights(const Arguments& args) { return Call(args).weights(); }
+int64_t count_weights(const Arguments& args) { return TrainingAttention(args).weights(); }
 
 Results fusion_attention(const Arguments& args) {
-  Call call(args);
+  TrainingAttention call(args);
   AttentionProblem& problem = call.problem;
   const Tensor& query = problem.query;
   const Tensor out = call.layout.empty(query, problem.value.sym_size(3), query.scalar_type());
@@ -194,7 +194,7 @@ Results fusion_attention(const Arguments& args) {
 }
 
 Results fusion_attention_backward(const Arguments& args) {
-  Call call(args);
+  TrainingAttention call(args);
   AttentionProblem& problem = call.problem;
   const Layout& layout = call.layout;
   const auto empty_like = [&](const Tensor& operand) {

@@ -1,7 +1,7 @@
 // Attention for training: the bodies that all versions of npu_fusion_attention share.
 #pragma once
 
-#include "ops/fused/arguments.h"
+#include "ops/define/arguments.h"
 
 namespace softnpu::ops {
 

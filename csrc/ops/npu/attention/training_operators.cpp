@@ -1,12 +1,12 @@
 // The three versions of npu_fusion_attention, their gradients, and dropout's mask.
 #include <c10/util/safe_numerics.h>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/attention/training.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 // Versions 1 and 2 return dropout's seed as a number, which a compiled graph would fix at one
@@ -75,6 +75,16 @@ Results dropout_gen_mask(const Arguments& args) {
 
 const Names kOnHost{"actual_seq_qlen", "actual_seq_kvlen", "seed", "offset"};
 
+// Only the layout for packed sequences has lengths.
+bool is_packed(const core::Call& call) {
+  const auto upper = [](unsigned char letter) { return std::toupper(letter); };
+  return std::ranges::equal(call["input_layout"].toStringView(), std::string_view("TND"), {},
+                            upper);
+}
+
+const core::Effects kUpdatableIfPacked{.updatable = {"actual_seq_qlen", "actual_seq_kvlen"},
+                                       .updatable_if = is_packed};
+
 const Registration registration{
     {.schema = "npu_fusion_attention(Tensor query, Tensor key, Tensor value, int head_num, str "
                "input_layout, Tensor? pse=None, Tensor? padding_mask=None, Tensor? "
@@ -86,7 +96,11 @@ const Registration registration{
                "Tensor, int, int, int)",
      .body = with_numeric_seed,
      .composite = true,
-     .random = true},
+     .random = true,
+     .notes =
+         "As on the chip, without `atten_mask` every key is seen, whatever the mode. No `pse` with "
+         "TND, and none that is compressed. A `dropout_mask` must be the one for its `seed` and "
+         "`offset`. The three numbers returned are 0 without dropout, and under `torch.compile`"},
     {.schema = "npu_fusion_attention_v2(Tensor query, Tensor key, Tensor value, int head_num, str "
                "input_layout, *, Tensor? pse=None, Tensor? padding_mask=None, Tensor? "
                "atten_mask=None, Tensor? query_rope=None, Tensor? key_rope=None, float scale=1., "
@@ -98,7 +112,8 @@ const Registration registration{
                "offset=0) -> (Tensor, Tensor, Tensor, Tensor, int, int, int)",
      .body = with_numeric_seed,
      .composite = true,
-     .random = true},
+     .random = true,
+     .notes = "`pse_type` 0 and 1"},
     {.schema = "fusion_attention(Tensor query, Tensor key, Tensor value, int head_num, str "
                "input_layout, *, Tensor? pse=None, Tensor? padding_mask=None, Tensor? "
                "atten_mask=None, Tensor? query_rope=None, Tensor? key_rope=None, float scale=1., "
@@ -122,6 +137,7 @@ const Registration registration{
      .body = fusion_attention,
      .gradient = saving_all(gradient_v3),
      .random = true,
+     .effects = kUpdatableIfPacked,
      .host_tensors = kOnHost},
     {.schema = "npu_fusion_attention_v3.out(Tensor query, Tensor key, Tensor value, int head_num, "
                "str input_layout, Tensor? pse=None, Tensor? padding_mask=None, Tensor? "
@@ -133,6 +149,7 @@ const Registration registration{
                "Tensor, Tensor)",
      .body = into_out<fusion_attention>,
      .random = true,
+     .effects = kUpdatableIfPacked,
      .host_tensors = kOnHost},
     {.schema = "npu_fusion_attention_grad(Tensor query, Tensor key, Tensor value, Tensor dy, int "
                "head_num, str input_layout, *, Tensor? pse=None, Tensor? padding_mask=None, "
@@ -179,6 +196,7 @@ const Registration registration{
                "bool gen_mask_parallel=True, bool sync=False, str softmax_layout='', Tensor? "
                "sink=None) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
      .body = backward_without_rope,
+     .effects = kUpdatableIfPacked,
      .host_tensors = kOnHost},
     {.schema =
          "npu_fusion_attention_grad_v3.out(Tensor query, Tensor key, Tensor value, Tensor dy, int "
@@ -191,11 +209,14 @@ const Registration registration{
          "sync=False, str softmax_layout='', Tensor? sink=None, Tensor? workspace=None, "
          "Tensor(a!)[] out) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
      .body = into_out<backward_without_rope>,
+     .effects = kUpdatableIfPacked,
      .host_tensors = kOnHost},
     {.schema = "_npu_dropout_gen_mask.Tensor(Tensor self, int[] size, float p, int seed, int "
                "offset, *, bool? parallel=True, bool? sync=None) -> Tensor",
-     .body = dropout_gen_mask},
+     .body = dropout_gen_mask,
+     .effects = {.shape_only = {"self"}},
+     .notes = "The bits that attention uses, which differ from the chip's"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

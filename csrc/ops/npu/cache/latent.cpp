@@ -2,12 +2,12 @@
 #include <ATen/ops/cat.h>
 
 #include "kernels/threads.h"
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/cache/slots.h"
 #include "ops/npu/quant/quantization.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 // What the two caches get, as fp32 [batch, heads, length, width].
@@ -185,7 +185,10 @@ const Registration registration{
                "Tensor? v=None, float epsilon=1e-5, str cache_mode='Norm', bool "
                "is_output_kv=False) -> (Tensor(a!), Tensor(b!), Tensor, Tensor)",
      .body = kv_rmsnorm_rope_cache,
-     .composite = true},
+     .composite = true,
+     .effects = {.partial = {"k_cache", "ckv_cache"}},
+     .notes = "Every cache mode, int8 caches and `v`. The schema marks the caches as written, and "
+              "the last two results are always filled"},
     {.schema =
          "npu_kv_rmsnorm_rope_cache_v2(Tensor kv, Tensor gamma, Tensor cos, Tensor sin, Tensor "
          "index, Tensor(a!) k_cache, Tensor(b!) ckv_cache, *, Tensor? k_rope_scale=None, Tensor? "
@@ -193,8 +196,9 @@ const Registration registration{
          "float epsilon=1e-5, str cache_mode='Norm', bool is_output_kv=False, int? "
          "k_cache_dtype=None, int? ckv_cache_dtype=None) -> (Tensor, Tensor)",
      .body = kv_rmsnorm_rope_cache_v2,
-     .writes_slots = true},
+     .effects = {.writes = core::Writes::slots, .partial = {"k_cache", "ckv_cache"}},
+     .notes = "Returns only the new tokens"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -1,11 +1,11 @@
 // Writes tokens to a paged cache of keys and values, and reads whole sequences back.
 #include "kernels/threads.h"
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/cache/slots.h"
 #include "runtime/format.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
@@ -182,32 +182,40 @@ const Registration registration{
     {.schema = "_npu_reshape_and_cache(Tensor key, Tensor value, Tensor(a!) key_cache, Tensor(b!) "
                "value_cache, Tensor slot_indices) -> ()",
      .body = reshape_and_cache,
-     .writes_slots = true,
-     .namespaces = {"npu", "atb"}},
+     .effects = {.writes = core::Writes::slots, .partial = {"key_cache", "value_cache"}},
+     .namespaces = {"npu", "atb"},
+     .notes = "The layout is NZ if both caches have that format"},
     {.schema =
          "_npu_reshape_and_cache_siso(Tensor key, Tensor(a!) key_cache, Tensor slot_indices) -> ()",
      .body = reshape_and_cache,
-     .writes_slots = true,
-     .namespaces = {"npu", "atb"}},
+     .effects = {.writes = core::Writes::slots, .partial = {"key_cache"}},
+     .namespaces = {"npu", "atb"},
+     .notes = "Keys only"},
     {.schema = "npu_scatter_pa_kv_cache(Tensor key, Tensor value, Tensor(a!) key_cache, Tensor(b!) "
                "value_cache, Tensor slot_mapping, *, Tensor? compress_lens=None, Tensor? "
                "compress_seq_offsets=None, Tensor? seq_lens=None, str? cache_mode='PA_NZ') -> ()",
      .body = scatter_pa_kv_cache,
-     .writes_slots = true},
+     .effects = {.writes = core::Writes::slots, .partial = {"key_cache", "value_cache"}},
+     .notes = "`Norm` and `PA_NZ`. No head compression, so no keys of four dimensions"},
     {.schema = "npu_scatter_pa_kv_cache_functional(Tensor key, Tensor value, Tensor key_cache, "
                "Tensor value_cache, Tensor slot_mapping, *, Tensor? compress_lens=None, Tensor? "
                "compress_seq_offsets=None, Tensor? seq_lens=None, str? cache_mode='PA_NZ') -> "
                "(Tensor, Tensor)",
-     .body = scatter_pa_kv_cache_functional},
+     .body = scatter_pa_kv_cache_functional,
+     .notes = "Returns new caches"},
     {.schema = "npu_gather_pa_kv_cache(Tensor key_cache, Tensor value_cache, Tensor block_tables, "
                "Tensor seq_lens, Tensor(a!) key, Tensor(b!) value, *, Tensor? seq_offset=None, "
                "bool is_seq_lens_cumsum=False) -> ()",
-     .body = gather_pa_kv_cache},
+     .body = gather_pa_kv_cache,
+     .effects = {.partial = {"key_cache", "value_cache", "block_tables", "key", "value"}},
+     .notes = "The layout is NZ if `key_cache` has that format. `seq_offset` skips whole blocks"},
     {.schema = "npu_gather_pa_kv_cache_functional(Tensor key_cache, Tensor value_cache, Tensor "
                "block_tables, Tensor seq_lens, Tensor key, Tensor value, *, Tensor? "
                "seq_offset=None, bool is_seq_lens_cumsum=False) -> (Tensor, Tensor)",
-     .body = gather_pa_kv_cache_functional},
+     .body = gather_pa_kv_cache_functional,
+     .effects = {.partial = {"key_cache", "value_cache", "block_tables"}},
+     .notes = "Returns new keys and values"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

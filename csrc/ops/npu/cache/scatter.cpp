@@ -4,12 +4,12 @@
 // form is a composite around one of our own that returns nothing.
 #include <ATen/core/grad_mode.h>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/cache/slots.h"
 #include "ops/npu/quant/quantization.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 constexpr int64_t kMostDims = 64;
@@ -151,36 +151,45 @@ Results quant_scatter_(const Arguments& args) {
 
 const Registration registration{
     {.schema = "npu_scatter_nd_update(Tensor self, Tensor indices, Tensor updates) -> Tensor",
-     .body = scatter_nd_update},
+     .body = scatter_nd_update,
+     .notes = "Any other dtype too"},
     {.schema = "scatter_nd_update_into(Tensor(a!) self, Tensor indices, Tensor updates) -> ()",
      .body = scatter_nd_update_into,
-     .writes_slots = true,
+     .effects = {.writes = core::Writes::slots, .partial = {"self"}},
      .namespaces = {"softnpu"}},
     {.schema =
          "npu_scatter_nd_update_(Tensor(a!) self, Tensor indices, Tensor updates) -> Tensor(a!)",
      .body = scatter_nd_update_,
-     .composite = true},
+     .composite = true,
+     .effects = {.partial = {"self"}},
+     .notes = "Refuses a target that autograd is following"},
     {.schema = "scatter_update(Tensor self, Tensor indices, Tensor updates, int axis) -> Tensor",
-     .body = scatter_update},
+     .body = scatter_update,
+     .notes = "`indices` holds positions, or pairs of item and position"},
     {.schema =
          "scatter_update_into(Tensor(a!) self, Tensor indices, Tensor updates, int axis) -> ()",
      .body = scatter_update_into,
-     .writes_slots = true,
+     .effects = {.writes = core::Writes::slots, .partial = {"self"}},
      .namespaces = {"softnpu"}},
     {.schema =
          "scatter_update_(Tensor(a!) self, Tensor indices, Tensor updates, int axis) -> Tensor(a!)",
      .body = scatter_update_,
-     .composite = true},
+     .composite = true,
+     .effects = {.partial = {"self"}},
+     .notes = "Refuses a target that autograd is following"},
     {.schema = "npu_quant_scatter(Tensor self, Tensor indices, Tensor updates, Tensor "
                "quant_scales, Tensor? quant_zero_points=None, int axis=-2, int quant_axis=-1, str "
                "reduce='update', int? dst_type=None, str? round_mode='rint') -> Tensor",
-     .body = quant_scatter},
+     .body = quant_scatter,
+     .notes = "Into int8. The defaults of those two are served"},
     {.schema = "npu_quant_scatter_(Tensor(a!) self, Tensor indices, Tensor updates, Tensor "
                "quant_scales, Tensor? quant_zero_points=None, int axis=-2, int quant_axis=-1, str "
                "reduce='update', int? dst_type=None, str? round_mode='rint') -> Tensor(a!)",
      .body = quant_scatter_,
-     .composite = true},
+     .composite = true,
+     .effects = {.partial = {"self"}},
+     .notes = "`npu_quant_scatter` in place"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -6,11 +6,11 @@
 #include <ATen/ops/silu.h>
 #include <ATen/ops/silu_backward.h>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/norm/norm.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 // Always a new contiguous tensor.
@@ -198,10 +198,12 @@ const Registration registration{
                   .inputs = {"x1", "x2", "gamma", "beta"},
                   .saved_inputs = {"x1", "x2", "gamma"},
                   .saved_results = {1, 2},
-                  .differentiable_results = {0, 3}}},
+                  .differentiable_results = {0, 3}},
+     .notes = "Always returns the sum"},
     {.schema = "npu_add_layer_norm_backward(Tensor? dy_opt, Tensor x1, Tensor x2, Tensor rstd, "
                "Tensor mean, Tensor gamma, Tensor? dsum_opt) -> (Tensor, Tensor, Tensor, Tensor)",
-     .body = add_layer_norm_backward},
+     .body = add_layer_norm_backward,
+     .notes = "Computes the mean again"},
     {.schema = "npu_deep_norm(Tensor x, Tensor gx, Tensor beta, Tensor gamma, float alpha=0.3, "
                "float epsilon=1e-06) -> (Tensor, Tensor, Tensor)",
      .body = deep_norm,
@@ -212,7 +214,8 @@ const Registration registration{
                   .differentiable_results = {2}}},
     {.schema = "npu_deep_norm_backward(Tensor dy, Tensor x, Tensor gx, Tensor gamma, Tensor mean, "
                "Tensor rstd, float alpha=0.3) -> (Tensor, Tensor, Tensor, Tensor)",
-     .body = deep_norm_backward},
+     .body = deep_norm_backward,
+     .notes = "Computes the mean again"},
     {.schema = "npu_layer_norm_eval(Tensor input, int[] normalized_shape, Tensor? weight=None, "
                "Tensor? bias=None, float eps=1e-05) -> Tensor",
      .body = layer_norm_eval,
@@ -228,8 +231,9 @@ const Registration registration{
     {.schema = "npu_group_norm_swish_grad(Tensor grad, Tensor input, int num_groups, "
                "Tensor weight, Tensor bias, Tensor mean, Tensor rstd, bool[3] grad_input_mask, "
                "float? swish_scale=1.0) -> (Tensor, Tensor, Tensor)",
-     .body = group_norm_swish_backward},
+     .body = group_norm_swish_backward,
+     .notes = "Always returns all three gradients"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

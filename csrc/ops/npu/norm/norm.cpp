@@ -3,8 +3,8 @@
 #include <ATen/ops/empty.h>
 
 #include "kernels/rows.h"
-#include "ops/fused/checks.h"
-#include "ops/tensors.h"
+#include "ops/define/checks.h"
+#include "ops/shared/tensors.h"
 
 namespace softnpu::ops {
 namespace {

@@ -2,7 +2,7 @@
 // dimensions are normalised together.
 #pragma once
 
-#include "ops/fused/arguments.h"
+#include "ops/define/arguments.h"
 
 namespace softnpu::ops {
 

@@ -1,11 +1,11 @@
 // RMS norm, alone or of a sum.
 #include <ATen/MemoryOverlap.h>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/norm/norm.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 // Gemma stores its weights less one.
@@ -119,22 +119,29 @@ const Registration registration{
     {.schema = "npu_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) -> (Tensor, Tensor)",
      .body = rms_norm<false>,
      .gradient = gradient_of_rms_norm<false>(),
-     .accepts_cpu = true},
+     .accepts_cpu = true,
+     .notes = "Also takes CPU tensors. In every norm, the parameters may have another dtype than "
+              "the input"},
     {.schema = "npu_gemma_rms_norm(Tensor self, Tensor gamma, float epsilon=1e-06) "
                "-> (Tensor, Tensor)",
      .body = rms_norm<true>,
-     .gradient = gradient_of_rms_norm<true>()},
+     .gradient = gradient_of_rms_norm<true>(),
+     .notes = "The weight is `1 + gamma`"},
     {.schema = "npu_rms_norm_backward(Tensor dy, Tensor self, Tensor gamma, Tensor rstd) "
                "-> (Tensor, Tensor)",
      .body = rms_norm_backward,
-     .accepts_cpu = true},
+     .accepts_cpu = true,
+     .notes = "Also takes CPU tensors"},
     {.schema = "npu_add_rms_norm(Tensor x1, Tensor x2, Tensor gamma, float epsilon=1e-06) "
                "-> (Tensor, Tensor, Tensor)",
      .body = add_rms_norm,
-     .gradient = gradient_of_add_rms_norm<0, 1>()},
+     .gradient = gradient_of_add_rms_norm<0, 1>(),
+     .notes =
+         "Normalises the rounded sum, so it equals an addition and `npu_rms_norm` bit for bit"},
     {.schema = "npu_add_rms_norm_v2(Tensor(a!) x1, Tensor(b!) x2, Tensor gamma, "
                "float epsilon=1e-06) -> Tensor",
-     .body = add_rms_norm_in_place},
+     .body = add_rms_norm_in_place,
+     .notes = "`x1` becomes the norm and `x2` the sum"},
     {.schema = "npu_add_rms_norm_v2_functional(Tensor x1, Tensor x2, Tensor gamma, "
                "float epsilon=1e-06) -> (Tensor, Tensor, Tensor)",
      .body = add_rms_norm_with_rstd_first,
@@ -146,4 +153,4 @@ const Registration registration{
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

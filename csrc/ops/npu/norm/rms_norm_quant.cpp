@@ -1,10 +1,10 @@
 // RMS norm of a sum, quantised in up to two ways. Nothing is rounded before that.
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/norm/norm.h"
 #include "ops/npu/quant/quantization.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 // The norm in fp32, and the sum in the inputs' dtype.
@@ -73,13 +73,15 @@ const Registration registration{
                "Tensor? zero_points1, Tensor? beta=None, Tensor? scales2=None, "
                "Tensor? zero_points2=None, *, int axis=-1, float epsilon=1e-06, "
                "bool div_mode=True, int? dst_type=None) -> (Tensor, Tensor, Tensor)",
-     .body = add_rms_norm_quant},
+     .body = add_rms_norm_quant,
+     .notes = "To int8 only. Without `scales2` the second result is zeros"},
     {.schema = "npu_add_rms_norm_dynamic_quant(Tensor x1, Tensor x2, Tensor gamma, *, "
                "Tensor? smooth_scale1=None, Tensor? smooth_scale2=None, Tensor? beta=None, "
                "float epsilon=1e-6, bool[2]? output_mask=None, int? y_dtype=None) "
                "-> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-     .body = add_rms_norm_dynamic_quant},
+     .body = add_rms_norm_dynamic_quant,
+     .notes = "To int8 or int4. Results that are masked out have shape `[0]`"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

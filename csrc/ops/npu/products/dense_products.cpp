@@ -2,13 +2,13 @@
 #include <ATen/ExpandUtils.h>
 
 #include "kernels/gemm.h"
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/products/product.h"
 #include "ops/npu/quant/quantization.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using Shape = std::vector<c10::SymInt>;
@@ -226,20 +226,27 @@ const Registration registration{
                "Tensor? pertoken_scale=None, Tensor? bias=None, int? output_dtype=None, int? "
                "x1_dtype=None, int? x2_dtype=None, int? pertoken_scale_dtype=None, int? "
                "scale_dtype=None, int[]? group_sizes=None, Tensor? y_scale=None) -> Tensor",
-     .body = quant_matmul},
+     .body = quant_matmul,
+     .notes =
+         "Also int8 and int32 results; the latter is not scaled. Sums are exact with a scale for "
+         "each column, and in fp32 with groups or an int4 offset. `group_sizes` groups k only"},
     {.schema = "npu_weight_quant_batchmatmul(Tensor x, Tensor weight, Tensor antiquant_scale, "
                "Tensor? antiquant_offset=None, Tensor? quant_scale=None, Tensor? "
                "quant_offset=None, Tensor? bias=None, int antiquant_group_size=0, int "
                "inner_precise=0, int? weight_dtype=None) -> Tensor",
-     .body = weight_quant_batchmatmul},
+     .body = weight_quant_batchmatmul,
+     .notes = "The weight is dequantised on each call: in fp16 if its scale is, as on the chip, "
+              "and else in fp32. The other weight-only modes do the same"},
     {.schema = "npu_transpose_batchmatmul(Tensor input, Tensor weight, *, Tensor? bias=None, "
                "Tensor? scale=None, int[]? perm_x1=None, int[]? perm_x2=None, int[]? perm_y=None, "
                "int? batch_split_factor=1) -> Tensor",
-     .body = transpose_batchmatmul},
+     .body = transpose_batchmatmul,
+     .notes = "With `scale`, the result is int8"},
     {.schema = "_npu_matmul_add_fp32(Tensor x, Tensor weight, Tensor(a!) C) -> ()",
      .body = matmul_add_fp32,
-     .namespaces = {"npu", "atb"}},
+     .namespaces = {"npu", "atb"},
+     .notes = "Adds `x.T @ weight` to `C`"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

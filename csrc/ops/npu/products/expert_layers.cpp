@@ -1,10 +1,10 @@
 // Products of experts with the activation that follows them.
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/products/product.h"
 #include "ops/npu/quant/quantization.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 // The first half of the columns is activated, and multiplies the second.
@@ -194,19 +194,24 @@ const Registration registration{
          "deq_scale2=None, Tensor? antiquant_scale1=None, Tensor? antiquant_scale2=None, Tensor? "
          "antiquant_offset1=None, Tensor? antiquant_offset2=None, int? inner_precise=None, "
          "ScalarType? output_dtype=None) -> Tensor",
-     .body = ffn},
+     .body = ffn,
+     .notes = "Also int8 and weight-only modes. Hidden values are fp32, but fp16 from int8 to an "
+              "fp16 result, as on the chip. `output_dtype` applies to an int8 `x` only"},
     {.schema = "npu_grouped_matmul_swiglu_quant(Tensor x, Tensor weight, Tensor group_list, Tensor "
                "weight_scale, Tensor x_scale, *, Tensor? bias=None, Tensor? offset=None) -> "
                "(Tensor, Tensor, Tensor)",
-     .body = grouped_matmul_swiglu_quant},
+     .body = grouped_matmul_swiglu_quant,
+     .notes = "`bias` is the assist matrix of int4 weights, and refused otherwise. Rows after the "
+              "last group are zero"},
     {.schema = "npu_grouped_matmul_swiglu_quant_v2(Tensor x, Tensor[] weight, Tensor[] "
                "weight_scale, Tensor x_scale, Tensor group_list, *, Tensor? smooth_scale=None, "
                "Tensor[]? weight_assist_matrix=None, Tensor? bias=None, int? dequant_mode=0, int? "
                "dequant_dtype=0, int? quant_mode=0, int? quant_dtype=1, int? group_list_type=0, "
                "int[]? tuning_config=None, int? x_dtype=None, int? weight_dtype=None, int? "
                "weight_scale_dtype=None, int? x_scale_dtype=None) -> (Tensor, Tensor)",
-     .body = grouped_matmul_swiglu_quant_v2},
+     .body = grouped_matmul_swiglu_quant_v2,
+     .notes = "`dequant_mode` 0 and 1. The result is int8, scaled by token"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -1,13 +1,13 @@
 // Many matrix products in one call, as a layer of experts needs.
 #include <ATen/ops/empty_like.h>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/products/grouping.h"
 #include "ops/npu/products/product.h"
 #include "ops/npu/quant/quantization.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 using Tensors = Grouping::Tensors;
@@ -289,7 +289,12 @@ const Registration registration{
                "output_dtype=None, int? x_dtype=None, int? weight_dtype=None, int? "
                "scale_dtype=None, int? per_token_scale_dtype=None) -> Tensor[]",
      .body = grouped_matmul,
-     .gradient = kGradient},
+     .gradient = kGradient,
+     .notes = "Also int8, int4 and weight-only modes, which have no gradient; nor has an "
+              "`act_type`. Rows after the last group are zero. An int32 result is not scaled. "
+              "`group_type` 2 takes floats and no bias. int8 by int4 takes no `offset`. With "
+              "`split_item` 0 or 1, a tensor `group_list` cannot be traced. bfloat16 instructions, "
+              "where used, take subnormal numbers for zero"},
     {.schema =
          "npu_grouped_matmul.List(Tensor[] x, Tensor[] weight, *, Tensor[]? bias=None, Tensor[]? "
          "scale=None, Tensor[]? offset=None, Tensor[]? antiquant_scale=None, Tensor[]? "
@@ -312,4 +317,4 @@ const Registration registration{
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -1,6 +1,6 @@
 #include "ops/npu/products/grouping.h"
 
-#include "ops/fused/checks.h"
+#include "ops/define/checks.h"
 #include "ops/npu/products/product.h"
 
 namespace softnpu::ops {

@@ -5,9 +5,9 @@
 #include <ATen/ops/silu.h>
 
 #include "kernels/gemm.h"
-#include "ops/fused/checks.h"
+#include "ops/define/checks.h"
 #include "ops/npu/quant/quantization.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 #include "runtime/format.h"
 
 namespace softnpu::ops {

@@ -1,7 +1,7 @@
 // What the fused matrix products share. All but `multiply` works on fake tensors.
 #pragma once
 
-#include "ops/fused/arguments.h"
+#include "ops/define/arguments.h"
 
 namespace softnpu::ops {
 

@@ -1,11 +1,11 @@
 // Operators that convert between floats and quantised integers, or prepare their parameters.
 #include <ATen/ExpandUtils.h>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/quant/quantization.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 Tensor floating_argument(const Arguments& args, std::string_view name) {
@@ -170,33 +170,44 @@ const Registration registration{
     {.schema = "npu_dynamic_quant(Tensor input, *, Tensor? smooth_scales=None, Tensor? "
                "group_index=None, int? dst_type=None, str quant_mode='pertoken', float "
                "dst_type_max=0.0) -> (Tensor, Tensor)",
-     .body = dynamic_quant},
+     .body = dynamic_quant,
+     .notes =
+         "To int8 or int4, per token or per tensor; not per channel. A row of zeros has scale 0"},
     {.schema = "npu_dynamic_quant_asymmetric(Tensor input, *, Tensor? smooth_scales=None, Tensor? "
                "group_index=None, int? dst_type=None, str quant_mode='pertoken', float "
                "dst_type_max=0.0) -> (Tensor, Tensor, Tensor)",
-     .body = dynamic_quant_asymmetric},
+     .body = dynamic_quant_asymmetric,
+     .notes = "The modes of `npu_dynamic_quant`. A constant row has scale 1"},
     {.schema = "npu_quantize(Tensor self, Tensor scales, Tensor? zero_points, int dtype, int "
                "axis=1, bool div_mode=True) -> Tensor",
-     .body = static_quant},
+     .body = static_quant,
+     .notes = "To int8, uint8, int32 or int4. With `div_mode=False`, as on the chip, an `axis` "
+              "above -2 means the last and int32 means int4"},
     {.schema = "npu_group_quant(Tensor x, Tensor scale, Tensor group_index, *, Tensor? "
                "offset=None, ScalarType? dst_dtype=None) -> Tensor",
-     .body = group_quant},
+     .body = group_quant,
+     .notes = "To int8 or int4"},
     {.schema =
          "_npu_quantize_per_tensor(Tensor x, Tensor scale, Tensor zero_point, Tensor(a!) y) -> ()",
      .body = quantize_into,
-     .namespaces = {"npu", "atb"}},
+     .namespaces = {"npu", "atb"},
+     .notes = "Rounds before it adds the zero point, which may be empty. No limit of 8 dimensions"},
     {.schema = "npu_anti_quant(Tensor x, Tensor scale, *, Tensor? offset=None, int? "
                "dst_dtype=None, int? src_dtype=None) -> Tensor",
-     .body = anti_quant},
+     .body = anti_quant,
+     .notes = "From int8 or int4; the dtypes are those of the scale and the result"},
     {.schema =
          "npu_trans_quant_param(Tensor scale, Tensor? offset=None, int? round_mode=0) -> Tensor",
-     .body = trans_quant_param},
+     .body = trans_quant_param,
+     .notes = "The chip's bit layout, so a scale keeps 19 bits"},
     {.schema = "npu_convert_weight_to_int4pack(Tensor weight, int inner_k_tiles=0) -> Tensor",
-     .body = convert_weight_to_int4pack},
+     .body = convert_weight_to_int4pack,
+     .notes = "Keeps each value's low four bits. The result is never in the NZ format"},
     {.schema = "npu_dtype_cast(Tensor self, int dtype, int? input_dtype=None) -> Tensor",
      .body = dtype_cast,
-     .composite = true},
+     .composite = true,
+     .notes = "Any ordinary dtype; not int4. Always a copy"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -2,8 +2,8 @@
 
 #include <ATen/ops/arange.h>
 
-#include "ops/fused/checks.h"
-#include "ops/tensors.h"
+#include "ops/define/checks.h"
+#include "ops/shared/tensors.h"
 
 namespace softnpu::ops {
 namespace {

@@ -1,7 +1,7 @@
 // What every operator that quantises shares. All but the group lists work on fake tensors.
 #pragma once
 
-#include "ops/fused/arguments.h"
+#include "ops/define/arguments.h"
 
 namespace softnpu::ops {
 

@@ -4,11 +4,11 @@
 
 #include <numeric>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/rotary/rotation.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 // Callers match this message, so it is upstream's.
@@ -205,27 +205,36 @@ const Registration registration{
     {.schema = "npu_rotary_mul(Tensor self, Tensor r1, Tensor r2, str rotary_mode='half', Tensor? "
                "rotate=None) -> Tensor",
      .body = rotary_mul,
-     .composite = true},
+     .composite = true,
+     .notes = "Modes `half` and `interleave`. Any broadcast of the tables. Tables of another dtype "
+              "are used as they are; the chip first rounds them to the input's"},
     {.schema = "npu_rotary_mul_backward(Tensor grad, Tensor self, Tensor r1, Tensor r2, str "
                "rotary_mode='half') -> (Tensor, Tensor, Tensor)",
      .body = rotary_mul_backward,
-     .composite = true},
+     .composite = true,
+     .notes = "Always computes all three gradients"},
     {.schema = "npu_interleave_rope(Tensor x, Tensor cos, Tensor sin) -> Tensor",
      .body = interleave_rope,
      .composite = true},
     {.schema = "npu_apply_rotary_pos_emb(Tensor(a!) query, Tensor(b!) key, Tensor cos, Tensor sin, "
                "str layout='BSND', str rotary_mode='half') -> (Tensor(a!), Tensor(b!))",
      .body = apply_rotary_pos_emb,
-     .composite = true},
+     .composite = true,
+     .notes = "In place. The tables broadcast, so `layout` only limits the number of dimensions. "
+              "Narrower tables turn the start of each head. Mode `quarter` is refused"},
     {.schema = "npu_mrope(Tensor positions, Tensor query, Tensor key, Tensor cos_sin_cache, int "
                "head_size, *, int[]? mrope_section=None, str? rotary_mode='half', str? "
                "cache_mode='default') -> (Tensor, Tensor)",
-     .body = mrope},
+     .body = mrope,
+     .effects = {.partial = {"cos_sin_cache"}},
+     .notes = "Any sections that add up to half the cache's width"},
     {.schema = "_npu_rotary_embedding(Tensor positions, Tensor(a!) query, Tensor(b!) key, int "
                "head_size, Tensor cos_sin_cache, bool is_neox_style) -> ()",
      .body = rotary_embedding,
-     .namespaces = {"npu", "atb"}},
+     .effects = {.partial = {"cos_sin_cache"}},
+     .namespaces = {"npu", "atb"},
+     .notes = "In place. Reads the cache on every call; upstream keeps the first one it sees"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

@@ -2,9 +2,9 @@
 
 #include <ATen/ExpandUtils.h>
 
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
-#include "ops/tensors.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
+#include "ops/shared/tensors.h"
 
 namespace softnpu::ops {
 namespace {

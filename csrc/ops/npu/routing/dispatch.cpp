@@ -2,12 +2,12 @@
 #include <numeric>
 
 #include "kernels/threads.h"
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/quant/quantization.h"
 #include "ops/npu/routing/slots.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 constexpr int64_t kMostExperts = 1 << 24;
@@ -307,21 +307,26 @@ const Registration registration{
                "int drop_pad_mode=0, int expert_tokens_num_type=0, bool "
                "expert_tokens_num_flag=False, int quant_mode=-1, int[2] active_expert_range=[], "
                "int row_idx_type=0, int? x_dtype=None) -> (Tensor, Tensor, Tensor, Tensor)",
-     .body = init_routing_v2},
+     .body = init_routing_v2,
+     .notes = "`quant_mode` -1, 0 and 1, in fp32; the others are refused. The counts are always "
+              "returned. An expert index of -1 or `expert_num` gets no row"},
     {.schema = "npu_moe_init_routing_quant(Tensor x, Tensor expert_idx, *, Tensor? scale=None, "
                "Tensor? offset=None, int active_num=1024, int expert_capacity=0, int "
                "expert_num=256, int drop_pad_mode=0, int expert_tokens_num_mode=0, bool "
                "expert_tokens_before_capacity_flag=False, int quant_mode=1) -> (Tensor, Tensor, "
                "Tensor, Tensor, Tensor)",
-     .body = init_routing_quant},
+     .body = init_routing_quant,
+     .notes = "Results that were not asked for are None"},
     {.schema = "npu_moe_compute_expert_tokens(Tensor sorted_expert_for_source_row, int num_expert) "
                "-> Tensor",
-     .body = compute_expert_tokens},
+     .body = compute_expert_tokens,
+     .notes = "Unsorted input is an error"},
     {.schema = "npu_moe_re_routing(Tensor tokens, Tensor expert_token_num_per_rank, *, Tensor? "
                "per_token_scales=None, int expert_token_num_type=1, int idx_type=0, int? "
                "tokens_dtype=None) -> (Tensor, Tensor, Tensor, Tensor)",
-     .body = re_routing},
+     .body = re_routing,
+     .notes = "The counts must add up to the number of tokens"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

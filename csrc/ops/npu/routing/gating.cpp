@@ -5,11 +5,11 @@
 #include <numeric>
 
 #include "kernels/threads.h"
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/routing/slots.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 // The columns of each row's k best fp32 scores, best first. Unlike topk, it settles a tie for the
@@ -193,7 +193,8 @@ void top_k_gradient(Backward& pass) {
 const Registration registration{
     {.schema = "npu_moe_gating_top_k_softmax(Tensor x, Tensor? finished=None, int k=1) -> (Tensor, "
                "Tensor, Tensor)",
-     .body = top_k_softmax},
+     .body = top_k_softmax,
+     .notes = "A finished row gets the number of experts as its index"},
     {.schema = "npu_moe_gating_top_k_softmax_v2(Tensor x, *, int k=1, Tensor? finished=None, int? "
                "renorm=0, bool? output_softmax=False) -> (Tensor, Tensor, Tensor)",
      .body = top_k_softmax_v2},
@@ -202,12 +203,15 @@ const Registration registration{
                "group_select_mode=0, int renorm=0, int norm_type=0, bool out_flag=False, float "
                "routed_scaling_factor=1.0, float eps=1e-20) -> (Tensor, Tensor, Tensor)",
      .body = top_k,
-     .gradient = {.formula = top_k_gradient, .inputs = {"x"}, .saved_results = {1, 2}}},
+     .gradient = {.formula = top_k_gradient, .inputs = {"x"}, .saved_results = {1, 2}},
+     .notes =
+         "The scores are always returned. With `tid2eid`, the bias and the groups play no part"},
     {.schema =
          "npu_moe_gating_top_k_backward(Tensor x_norm, Tensor grad_y, Tensor expertIdx, *, int "
          "renorm=0, int norm_type=0, float routed_scaling_factor=1.0, float eps=1e-20) -> Tensor",
-     .body = top_k_backward},
+     .body = top_k_backward,
+     .notes = "Softmax as well as sigmoid"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

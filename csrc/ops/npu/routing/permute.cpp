@@ -1,10 +1,10 @@
 // Tokens go to their experts, and the experts' results come back: the pair that training uses, and
 // the way back for inference.
-#include "ops/fused/checks.h"
-#include "ops/fused/operator.h"
+#include "ops/define/checks.h"
+#include "ops/define/operator.h"
 #include "ops/npu/routing/slots.h"
 
-namespace softnpu::ops {
+namespace softnpu::ops::THIS_FILE {
 namespace {
 
 Tensor read_rows(const Arguments& args, std::string_view name) {
@@ -205,7 +205,8 @@ const Registration registration{
      .gradient = {.formula = permute_gradient,
                   .inputs = {"tokens"},
                   .saved_inputs = {"indices"},
-                  .saved_results = {1}}},
+                  .saved_results = {1}},
+     .notes = "Also moves int8 tokens"},
     {.schema = "npu_moe_token_permute_grad(Tensor tokens, Tensor grad_permuted_tokens, Tensor "
                "indices, Tensor sorted_indices, bool padded_mode=False) -> Tensor",
      .body = permute_grad},
@@ -216,7 +217,8 @@ const Registration registration{
     {.schema = "npu_moe_token_unpermute(Tensor permuted_tokens, Tensor sorted_indices, Tensor? "
                "probs=None, bool padded_mode=False, int[]? restore_shape=None) -> Tensor",
      .body = unpermute,
-     .composite = true},
+     .composite = true,
+     .notes = "Rows that `num_out_tokens` dropped count as zeros. Indices may repeat"},
     {.schema = "unpermute(Tensor permuted_tokens, Tensor sorted_indices, Tensor? probs, SymInt "
                "saved_count, Tensor? saved_rows) -> Tensor",
      .body = unpermute_saving,
@@ -236,8 +238,10 @@ const Registration registration{
     {.schema = "npu_moe_finalize_routing(Tensor expanded_permuted_rows, Tensor? skip1, Tensor? "
                "skip2, Tensor? bias, Tensor? scales, Tensor expanded_src_to_dst_row, Tensor? "
                "export_for_source_row, int? drop_pad_mode=0, int? k=1) -> Tensor",
-     .body = finalize_routing},
+     .body = finalize_routing,
+     .notes = "A row index of -1 counts as zeros, and its bias is still added. "
+              "`export_for_source_row` matters only beside `bias`"},
 };
 
 }  // namespace
-}  // namespace softnpu::ops
+}  // namespace softnpu::ops::THIS_FILE

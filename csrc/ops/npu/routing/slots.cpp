@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "kernels/mix_rows.h"
-#include "ops/tensors.h"
+#include "ops/shared/tensors.h"
 
 namespace softnpu::ops {
 namespace {

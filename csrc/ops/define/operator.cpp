@@ -1,0 +1,196 @@
+#include "ops/define/operator.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
+#include <torch/library.h>
+
+#include <deque>
+
+#include "bridge/alias.h"
+#include "bridge/host_call.h"
+#include "ops/define/checks.h"
+#include "ops/define/gradient.h"
+#include "ops/shared/tensors.h"
+#include "runtime/device.h"
+#include "runtime/sync_debug.h"
+
+namespace softnpu::ops {
+namespace {
+
+// Tells autograd which arguments were written, so that it notices if it had saved one.
+void count_versions(const c10::FunctionSchema& schema, core::Values values) {
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!core::is_written(schema.arguments()[i])) continue;
+    core::for_each_tensor(values[i], [](const Tensor& tensor) {
+      if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+    });
+  }
+}
+
+// Python's None passes for a Tensor, as an undefined one.
+void check_required(const c10::Argument& argument, const c10::IValue& value) {
+  const auto is_there = [](const c10::IValue& item) {
+    return item.isTensor() && item.toTensor().defined();
+  };
+  if (argument.type()->kind() == c10::TypeKind::TensorType)
+    TORCH_CHECK(is_there(value), argument.name(), " is required here, but got None");
+  if (value.isTensorList()) {
+    TORCH_CHECK(std::ranges::all_of(value.toListRef(), is_there), argument.name(),
+                " must hold tensors, but holds None");
+  }
+}
+
+class BodyKernel final : public c10::OperatorKernel {
+ public:
+  explicit BodyKernel(Operator definition) : definition_(std::move(definition)) {}
+
+  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet /*keys*/,
+                  torch::jit::Stack* stack) const {
+    const c10::FunctionSchema& schema = op.schema();
+    const std::span values = std::span(*stack).last(schema.arguments().size());
+    Results results;
+    try {
+      std::optional<runtime::DeviceScope> scope;
+      if (const c10::Device device = common_device(schema, values); device.is_privateuseone())
+        scope.emplace(device);
+      const runtime::InsideKernel inside;
+      const Arguments arguments(schema, values);
+      results = definition_.body(arguments);
+      arguments.refuse_unread();
+    } catch (c10::Error& error) {
+      // A caller does not know our own operators, so the one that it called is named.
+      if (error.context().empty() && !schema.name().starts_with("softnpu::"))
+        error.add_context("in " + schema.name());
+      throw;
+    }
+    TORCH_INTERNAL_ASSERT(results.size() == schema.returns().size(), schema.name());
+    if (!definition_.composite) count_versions(schema, values);
+    torch::jit::drop(*stack, values.size());
+    std::ranges::move(results, std::back_inserter(*stack));
+  }
+
+ private:
+  c10::Device common_device(const c10::FunctionSchema& schema, core::Values values) const {
+    std::optional<c10::Device> device;
+    for (size_t i = 0; i < values.size(); ++i) {
+      const std::string& name = schema.arguments()[i].name();
+      check_required(schema.arguments()[i], values[i]);
+      core::for_each_tensor(values[i], [&](const Tensor& tensor) {
+        TORCH_CHECK(tensor.layout() == at::kStrided && !tensor.is_nested(), name,
+                    " must be a dense tensor");
+        // A composite also gets the wrappers of transforms and of tracing.
+        if (!tensor.is_meta() && (!definition_.composite || is_plain(tensor)))
+          bridge::check_storage(tensor);
+        if (tensor.is_cpu() && std::ranges::count(definition_.host_tensors, name) > 0) return;
+        if (device && *device != tensor.device())
+          bridge::throw_mixed_devices(schema.name(), *device, tensor.device());
+        device = tensor.device();
+        TORCH_CHECK(tensor.is_privateuseone() || tensor.is_meta() ||
+                        (tensor.is_cpu() && definition_.accepts_cpu),
+                    name, " must be an npu tensor, but is on ", tensor.device());
+      });
+    }
+    return device.value_or(c10::kCPU);
+  }
+
+  Operator definition_;
+};
+
+std::vector<Declaration>& declarations() {
+  static std::vector<Declaration> all;
+  return all;
+}
+
+void define(const char* space, const Operator& definition, const char* file) {
+  static std::deque<torch::Library> libraries;
+  torch::Library& library =
+      libraries.emplace_back(torch::Library::FRAGMENT, space, std::nullopt, __FILE__, __LINE__);
+  using Key = c10::DispatchKey;
+  c10::FunctionSchema schema = torch::schema(definition.schema);
+  const std::string name = c10::toString(schema.operator_name());
+  const auto serve = [&](Key key, torch::CppFunction kernel) {
+    library.impl(name.c_str(), torch::dispatch(key, std::move(kernel)));
+  };
+  const std::string full_name = c10::str(space, "::", name);
+  core::declare_effects(full_name, definition.effects);
+  declarations().push_back({full_name, file, definition});
+  std::vector tags{at::Tag::pt2_compliant_tag};
+  if (definition.random) tags.push_back(at::Tag::nondeterministic_seeded);
+  library.def(std::move(schema), std::as_const(tags));
+  serve(definition.composite ? Key::CompositeImplicitAutograd : Key::CompositeExplicitAutograd,
+        torch::CppFunction::makeFromBoxedFunctor(std::make_unique<BodyKernel>(definition)));
+  if (definition.composite) return;
+  serve(Key::Autograd, definition.gradient.formula != nullptr
+                           ? autograd_kernel(definition.gradient)
+                           : torch::autograd::autogradNotImplementedFallback());
+}
+
+c10::OperatorHandle find_operator(std::string_view name) {
+  const size_t dot = std::min(name.find('.'), name.size());
+  return c10::Dispatcher::singleton().findSchemaOrThrow(
+      std::string(name.substr(0, dot)).c_str(),
+      std::string(name.substr(std::min(dot + 1, name.size()))).c_str());
+}
+
+}  // namespace
+
+Registration::Registration(std::initializer_list<Operator> operators, const char* file) {
+  for (const Operator& definition : operators) {
+    for (const char* space : definition.namespaces) define(space, definition, file);
+  }
+}
+
+const std::vector<Declaration>& declared_operators() { return declarations(); }
+
+Results copy_to_out(const Arguments& args, Results results) {
+  const std::vector<Tensor> out = args.tensors("out");
+  TORCH_CHECK(out.size() == results.size(), "out must have ", results.size(), " tensors, but has ",
+              out.size());
+  args.refuse_unread();
+  // Callers pass any placeholder for a result that they did not ask for.
+  const auto is_wanted = [&](size_t i) {
+    const Tensor& result = results[i].toTensor();
+    return result.dim() > 1 || result.sym_numel() > 1 || result.sym_sizes() == out[i].sym_sizes();
+  };
+  for (size_t i = 0; i < out.size(); ++i) {
+    if (!is_wanted(i)) continue;
+    expect_shape("out", out[i], results[i].toTensor().sym_sizes());
+    if (results[i].toTensor().dim() > 1)
+      expect_dtype("out", out[i], results[i].toTensor().scalar_type());
+    expect_writable("out", out[i]);
+  }
+  for (size_t i = 0; i < out.size(); ++i) {
+    if (is_wanted(i)) out[i].copy_(results[i].toTensor());
+  }
+  return results;
+}
+
+Results call(std::string_view name, std::vector<c10::IValue> arguments) {
+  const c10::OperatorHandle op = find_operator(name);
+  for (c10::IValue& argument : arguments) {
+    if (argument.isTensor() && !argument.toTensor().defined()) argument = c10::IValue();
+  }
+  for (const c10::Argument& later : std::span(op.schema().arguments()).subspan(arguments.size()))
+    arguments.push_back(later.default_value().value());
+  op.callBoxed(arguments);
+  return arguments;
+}
+
+Results call_with(std::string_view name, const Arguments& source,
+                  std::initializer_list<std::pair<std::string_view, c10::IValue>> changes) {
+  std::vector<c10::IValue> arguments;
+  for (const c10::Argument& declared : find_operator(name).schema().arguments()) {
+    const std::string_view wanted = declared.name();
+    const auto* change =
+        std::ranges::find_if(changes, [&](const auto& pair) { return pair.first == wanted; });
+    if (change != changes.end()) {
+      arguments.push_back(change->second);
+    } else {
+      arguments.push_back(source.has(wanted) ? source[wanted]
+                                             : declared.default_value().value_or(c10::IValue()));
+    }
+  }
+  return call(name, std::move(arguments));
+}
+
+}  // namespace softnpu::ops
