@@ -1,9 +1,17 @@
+import os
+
 import pytest
 import torch
 
 import torch_npu  # noqa: F401
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("tests.support")
+
+
+def pytest_configure(config):
+    # The programs that tests start import from `tests` too.
+    paths = [str(config.rootpath), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
 @pytest.fixture(autouse=True)

@@ -5,10 +5,12 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from pathlib import Path
 
 import pytest
 import torch
 
+ROOT = Path(__file__).parents[1]
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
 each_float = pytest.mark.parametrize("dtype", FLOATS, ids=["fp32", "fp16", "bf16"])
 

@@ -9,13 +9,13 @@ from multiprocessing.reduction import ForkingPickler
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_rounded_once, run_python
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
 import torch_npu
+from tests.support import assert_rounded_once, run_python
 
 # Packed sequences of growing length, upsampling by odd factors and activations at their boundaries
 # are with their kernels' tests.

@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from programs import marked, write
 
 from softnpu.__main__ import main
+from tests.checker.programs import marked, write
 
 ROOT = Path(__file__).parents[2]
 

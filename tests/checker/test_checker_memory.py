@@ -4,11 +4,11 @@ import gc
 
 import pytest
 import torch
-from programs import assert_one_finding, check_file, write
-from programs import assert_only_the_faulty_one_is_found as assert_found
-from support import run_python
 
 import softnpu
+from tests.checker.programs import assert_one_finding, check_file, write
+from tests.checker.programs import assert_only_the_faulty_one_is_found as assert_found
+from tests.support import run_python
 
 MIB = 1 << 20
 

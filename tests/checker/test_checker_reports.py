@@ -8,10 +8,10 @@ import sys
 
 import pytest
 import torch
-from programs import assert_one_finding, check_file, check_source, write
 
 import softnpu
 from softnpu.checker.findings import SEVERITIES
+from tests.checker.programs import assert_one_finding, check_file, check_source, write
 
 TWO_WARNINGS = """
     x = torch.ones(4, device="npu")

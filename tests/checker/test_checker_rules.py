@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from programs import assert_only_the_faulty_one_is_found as assert_found
-from programs import check_source
 
 import softnpu
 from softnpu.checker import facts
+from tests.checker.programs import assert_only_the_faulty_one_is_found as assert_found
+from tests.checker.programs import check_source
 
 REFUSED = {
     "only the last step on a float64 range": (

@@ -6,10 +6,10 @@ import threading
 
 import pytest
 import torch
-from programs import assert_only_the_faulty_one_is_found as assert_found
-from programs import check_source
 
 import softnpu
+from tests.checker.programs import assert_only_the_faulty_one_is_found as assert_found
+from tests.checker.programs import check_source
 
 UPLOAD = """
       side, main = torch.npu.Stream(), torch.npu.current_stream()

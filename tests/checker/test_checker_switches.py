@@ -5,10 +5,10 @@ import subprocess
 import sys
 
 import pytest
-from programs import write
-from support import run_python
 
 import softnpu
+from tests.checker.programs import write
+from tests.support import run_python
 
 TESTS = """
     import pytest

@@ -8,8 +8,9 @@ import sys
 
 import torch
 import torch.distributed as dist
-from jobs import counting, language_model
-from observe import observe
+
+from tests.clients.jobs import counting, language_model
+from tests.clients.observe import observe
 
 STEPS = 4
 BATCH = 8

@@ -9,9 +9,10 @@ from pathlib import Path
 import torch
 import transformers
 
+from tests.support import ROOT
+
 HERE = Path(__file__).parent
-ROOT = HERE.parent.parent
-# Where `make clients` puts requirements-clients-apart.txt.
+# Where `make clients` puts the dependency group `apart`.
 APART = ROOT / ".venv" / "apart"
 
 VOCABULARY = 96

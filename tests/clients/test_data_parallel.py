@@ -2,11 +2,12 @@
 
 import socket
 
-import data_parallel
 import pytest
 import torch
-from jobs import assert_each_close, language_model, run
-from observe import ATTENTION, assert_ran
+
+from tests.clients import data_parallel
+from tests.clients.jobs import assert_each_close, language_model, run
+from tests.clients.observe import ATTENTION, assert_ran
 
 
 @pytest.fixture(scope="module")

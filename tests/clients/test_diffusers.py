@@ -3,8 +3,9 @@
 import diffusers
 import pytest
 import torch
-from jobs import HERE, relative_error, run
-from observe import ATTENTION, assert_ran, observe
+
+from tests.clients.jobs import relative_error, run
+from tests.clients.observe import ATTENTION, assert_ran, observe
 
 
 def unet():
@@ -74,8 +75,8 @@ def references(tmp_path_factory):
     """From a process without the plugin: with it, diffusers fuses on the CPU too."""
     path = tmp_path_factory.mktemp("diffusers") / "references.pt"
     code = (
-        f"import sys; sys.modules['torch_npu'] = None; sys.path.append({str(HERE)!r});"
-        "import test_diffusers; test_diffusers.save_references(sys.argv[1])"
+        "import sys; sys.modules['torch_npu'] = None;"
+        "from tests.clients import test_diffusers; test_diffusers.save_references(sys.argv[1])"
     )
     run("-c", code, path)
     return torch.load(path)

@@ -4,11 +4,11 @@ import copy
 
 import pytest
 import torch
-from jobs import relative_error
-from tiny_configs import tiny_model
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import softnpu
+from tests.clients.jobs import relative_error
+from tests.clients.tiny_configs import tiny_model
 
 NEW_TOKENS = 4
 # Faults of the models themselves, which the checker is right to report.

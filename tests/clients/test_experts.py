@@ -5,9 +5,10 @@ import sys
 import pytest
 import torch
 import transformers
-from jobs import APART, SIZES, assert_each_close, counting, gradients, language_model
-from observe import ATTENTION, assert_ran, observe
 from transformers.models.qwen3_moe import modeling_qwen3_moe
+
+from tests.clients.jobs import APART, SIZES, assert_each_close, counting, gradients, language_model
+from tests.clients.observe import ATTENTION, assert_ran, observe
 
 pytestmark = pytest.mark.skipif(sys.version_info < (3, 11), reason="LLaMA-Factory needs 3.11")
 

@@ -3,8 +3,9 @@
 import pytest
 import torch
 import transformers
-from jobs import relative_error, run_example
-from observe import ATTENTION, assert_ran, observe
+
+from tests.clients.jobs import relative_error, run_example
+from tests.clients.observe import ATTENTION, assert_ran, observe
 
 PROMPT = "The history of the printing press"
 

@@ -4,8 +4,9 @@ import os
 
 import pytest
 import torch
-from jobs import APART, relative_error, run_example
-from observe import assert_ran
+
+from tests.clients.jobs import APART, relative_error, run_example
+from tests.clients.observe import assert_ran
 
 
 def train(device, dtype):

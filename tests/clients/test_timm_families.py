@@ -4,7 +4,8 @@ import copy
 
 import pytest
 import torch
-from jobs import APART, relative_error
+
+from tests.clients.jobs import APART, relative_error
 
 # Each with the arguments that make it shallow.
 MODELS = {

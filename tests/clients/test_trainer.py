@@ -5,9 +5,10 @@ import peft
 import pytest
 import torch
 import transformers
-from jobs import SIZES, counting, language_model
-from observe import ATTENTION, assert_ran, observe
 from torch.nn.utils.rnn import pad_sequence
+
+from tests.clients.jobs import SIZES, counting, language_model
+from tests.clients.observe import ATTENTION, assert_ran, observe
 
 STEPS = 40
 LENGTH = 24

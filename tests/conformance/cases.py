@@ -4,7 +4,8 @@ import os
 import zlib
 
 import pytest
-from exceptions import EXCEPTIONS
+
+from tests.conformance.exceptions import EXCEPTIONS
 
 SLICE = 1 if os.environ.get("SOFTNPU_TEST_ALL") else 40
 

@@ -4,13 +4,13 @@ import itertools
 
 import pytest
 import torch
-from agreement import copied, outcome, tensors_in
-from cases import pairs
 from torch._subclasses import FakeTensorMode
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from tests.conformance.agreement import copied, outcome, tensors_in
+from tests.conformance.cases import pairs
 from torch_npu._inductor.decompositions import _KEPT
 
 SAMPLES = 8  # of each operator, spread over all that it has

@@ -2,9 +2,10 @@
 
 import pytest
 import torch
-from agreement import assert_agreement
-from cases import pairs
 from torch.testing._internal.common_modules import module_db
+
+from tests.conformance.agreement import assert_agreement
+from tests.conformance.cases import pairs
 
 
 def build(info, sample):

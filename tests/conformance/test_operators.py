@@ -2,10 +2,11 @@
 
 import pytest
 import torch
-from agreement import assert_agreement, tensors_in
-from cases import pairs
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_map
+
+from tests.conformance.agreement import assert_agreement, tensors_in
+from tests.conformance.cases import pairs
 
 # Their values are whatever the memory held.
 UNINITIALISED = {

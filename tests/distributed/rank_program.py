@@ -3,12 +3,10 @@
 import os
 from datetime import timedelta
 
-import collective_checks
-import contract_checks
-import sharding_checks
 import torch
 import torch.distributed as dist
-import training_checks
+
+from tests.distributed import collective_checks, contract_checks, sharding_checks, training_checks
 
 CHECKS = {
     name.removeprefix("check_"): check

@@ -1,7 +1,8 @@
 """Timeouts, aborts and dead ranks. Each ends its group, so each has processes of its own."""
 
 import pytest
-from support import run_ranks
+
+from tests.support import run_ranks
 
 
 def test_a_receive_s_timeout_counts_from_its_wait():

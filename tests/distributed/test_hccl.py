@@ -5,8 +5,9 @@ import subprocess
 import sys
 
 import pytest
-import rank_program
-from support import run_python
+
+from tests.distributed import rank_program
+from tests.support import run_python
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 

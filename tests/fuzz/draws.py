@@ -11,8 +11,9 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
-from support import FLOATS, assert_rounded_once
 from torch.utils._pytree import tree_leaves
+
+from tests.support import FLOATS, assert_rounded_once
 
 CASES = int(os.environ.get("SOFTNPU_FUZZ_CASES", 100))
 SEED = int(os.environ.get("SOFTNPU_FUZZ_SEED", 0))

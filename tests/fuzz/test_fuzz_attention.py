@@ -2,7 +2,10 @@ from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
-from attention_formulas import (
+
+import torch_npu
+from tests.fuzz.draws import fuzzed
+from tests.ops.npu.attention_formulas import (
     UNLIMITED,
     attend,
     band,
@@ -13,10 +16,7 @@ from attention_formulas import (
     to_heads,
     triangle,
 )
-from attention_training_cases import kept_bits
-from draws import fuzzed
-
-import torch_npu
+from tests.ops.npu.attention_training_cases import kept_bits
 
 # A softmax's gradient is a difference of terms of about this size.
 TERMS = [1.0]

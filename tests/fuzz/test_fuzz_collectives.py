@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from draws import CASES, SEED
+
+from tests.fuzz.draws import CASES, SEED
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])

@@ -2,12 +2,12 @@ import functools
 
 import torch
 import torch.nn.functional as F
-from draws import fuzzed
-from gelu_cases import fast_gelu
-from support import FLOATS
-from training_cases import adam, adam_w, step_sample
 
 import torch_npu
+from tests.fuzz.draws import fuzzed
+from tests.ops.npu.gelu_cases import fast_gelu
+from tests.ops.npu.training_cases import adam, adam_w, step_sample
+from tests.support import FLOATS
 
 ACTIVATIONS = [
     F.relu,

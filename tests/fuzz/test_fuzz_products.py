@@ -1,8 +1,8 @@
 import torch
-from draws import fuzzed
-from support import assert_rounded_once
 
 import torch_npu
+from tests.fuzz.draws import fuzzed
+from tests.support import assert_rounded_once
 
 VOLUME = 6_000_000
 

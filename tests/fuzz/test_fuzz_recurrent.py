@@ -1,5 +1,6 @@
 import torch
-from draws import fuzzed
+
+from tests.fuzz.draws import fuzzed
 
 GATES = {"rnn_tanh": 1, "rnn_relu": 1, "gru": 3, "lstm": 4}
 

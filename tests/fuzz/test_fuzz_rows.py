@@ -4,12 +4,12 @@ import functools
 
 import torch
 import torch.nn.functional as F
-from draws import fuzzed
-from gated_cases import geglu, gelu_mul, swiglu
-from rotary_cases import rotary_mul
-from support import assert_rounded_once
 
 import torch_npu
+from tests.fuzz.draws import fuzzed
+from tests.ops.npu.gated_cases import geglu, gelu_mul, swiglu
+from tests.ops.npu.rotary_cases import rotary_mul
+from tests.support import assert_rounded_once
 
 
 def shape_of(draw):

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from releases import record
-from support import run_python
 
 import softnpu
 import torch_npu
+from tests.releases import record
+from tests.support import run_python
 
 RELEASES = [file.parent for file in sorted(record.HERE.glob("*/surface.json"))]
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
@@ -77,10 +77,9 @@ def broken_names(names):
 def test_names_and_signatures(release):
     result = run_python(
         f"""
-        from releases.test_releases import Path, broken_names, recorded
+        from tests.releases.test_releases import Path, broken_names, recorded
         print(*broken_names(recorded(Path({str(release)!r}), "names")), sep="\\n")
         """,
-        PYTHONPATH=str(record.HERE.parent),
     )
     assert result.stdout.strip() == ""
 
