@@ -10,10 +10,10 @@ INSTALL := $(BIN)/pip install --quiet --no-build-isolation --no-deps --editable 
 PYTEST := OMP_WAIT_POLICY=passive python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 CXX_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
-BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt cmake/Torch.cmake pyproject.toml \
+BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt $(wildcard cmake/* csrc/*/CMakeLists.txt) \
                 $(shell find csrc src -type d -not -name __pycache__)
 
-.PHONY: build demo test fuzz conformance clients sanitize bench lint tidy format clean
+.PHONY: build demo test fuzz conformance clients sanitize bench docs lint tidy format hooks clean
 
 build: .venv/.built
 
@@ -56,11 +56,17 @@ sanitize: .venv/.tools
 bench: build .venv/.bench-tools
 	python -m benchmarks $(ARGS)
 
-lint: build .venv/.lint-tools
+# Rewrites the tables that are made from the code.
+docs: build
+	python -m docs.generate
+
+lint: .venv/.lint-tools
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check .
 	ruff check --output-format=concise .
 	mypy
+	PYTHONPATH=src lint-imports --no-cache
+	python .ci/layers.py
 
 tidy: build .venv/.lint-tools
 	python .ci/clang_tidy.py build/release
@@ -70,22 +76,27 @@ format: .venv/.lint-tools
 	ruff check --fix-only .
 	ruff format .
 
+hooks: .venv/.lint-tools
+	pre-commit install
+
 clean:
 	rm -rf build .venv
 
-.venv/.tools: requirements-dev.txt
+# Older versions of pip do not know dependency groups.
+.venv/.tools: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r $<
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	$(BIN)/pip install --quiet --group dev
 	touch $@
 
-.venv/.%-tools: requirements-%.txt .venv/.tools
-	$(BIN)/pip install --quiet -r $<
+.venv/.%-tools: .venv/.tools
+	$(BIN)/pip install --quiet --group $*
 	touch $@
 
 # The pinned torchvision has no wheel for a later Python, and its compiled part is not used.
-.venv/.clients-apart: requirements-clients-apart.txt .venv/.tools
+.venv/.clients-apart: .venv/.tools
 	rm -rf .venv/apart
-	$(BIN)/pip install --quiet --no-deps --target .venv/apart --python-version 3.11 -r $<
+	$(BIN)/pip install --quiet --no-deps --target .venv/apart --python-version 3.11 --group apart
 	touch $@
 
 .venv/.built: .venv/.tools $(BUILD_INPUTS)
