@@ -18,7 +18,7 @@ using Timeout = std::chrono::milliseconds;
 
 c10::intrusive_ptr<c10d::Backend> connect(const Store& store, int rank, int size, Timeout timeout) {
   const py::gil_scoped_acquire interpreter;
-  return py::module_::import("torch_npu.distributed._backend")
+  return py::module_::import("softnpu._backend.hccl")
       .attr("connect")(store, rank, size, timeout)
       .cast<c10::intrusive_ptr<c10d::Backend>>();
 }

@@ -7,10 +7,11 @@ PYTEST_DONT_REWRITE, or pytest warns if it finds its plugin's package imported a
 
 from typing import TYPE_CHECKING, Any
 
+from softnpu._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from softnpu.checker.context import CheckError, check
 
-__version__ = "0.2.0"
 __all__ = ["CheckError", "check"]
 
 

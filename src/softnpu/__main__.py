@@ -5,21 +5,22 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-import softnpu
+from softnpu._backend import load
+from softnpu._version import TORCH_NPU_VERSION, __version__
 from softnpu.checker import command
 
 
 def _describe() -> dict[str, object]:
+    load()
     import torch
 
-    import torch_npu
     from softnpu import _C
-    from torch_npu import npu
+    from softnpu._backend import npu
 
     versions = {
-        "softnpu": softnpu.__version__,
+        "softnpu": __version__,
         "torch": torch.__version__,
-        "torch_npu (presented)": torch_npu.__version__,
+        "torch_npu (presented)": TORCH_NPU_VERSION,
         "CANN (presented)": npu.utils.get_cann_version(),
     }
     machine: dict[str, object] = {"devices": npu.device_count()}

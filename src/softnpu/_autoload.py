@@ -3,15 +3,15 @@
 import sys
 import warnings
 
-from softnpu._environment import check_environment
+from softnpu._backend import load as load_backend
 
 
 def load() -> None:
     """Register the device. A failure only warns, because raising here would break torch."""
     if "torch_npu" in sys.modules:
-        return  # it is importing torch, and will register or raise when that ends
+        return  # it is blocked, or is importing torch and will register or raise when that ends
     try:
-        check_environment()
+        load_backend()  # first, since it refuses to go on if torch_npu would be Huawei's
         import torch_npu  # noqa: F401
     except Exception as error:
         warnings.warn(f"softnpu did not load: {error}", stacklevel=2)

@@ -4,8 +4,8 @@ import sys
 
 from torch import Tensor
 
-from torch_npu.distributed import _backend as _distributed_c10d
-from torch_npu.npu._options import _values
+from softnpu._backend import hccl as _distributed_c10d
+from softnpu._backend.npu._options import _values
 
 sys.modules[f"{__name__}._distributed_c10d"] = _distributed_c10d
 

@@ -5,26 +5,21 @@ PYTEST_DONT_REWRITE, for the reason given in softnpu.
 
 import importlib
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
-import torch
+from softnpu._backend import load as _load
+from softnpu._startup import start_requested_check as _start_requested_check
+from softnpu._version import TORCH_NPU_VERSION as _VERSION
 
-from softnpu._check_notice import VARIABLE as _CHECK
-from softnpu._check_notice import posted_by_an_ancestor
-from softnpu._environment import check_environment
-
-check_environment()
+_load()
 
 from torch_npu import _C as _C
-from torch_npu import _fake_tensors, _patches, _sharing, distributed, npu, optim, profiler, utils
+from torch_npu import distributed, npu, optim, profiler, utils
 from torch_npu._dtypes import DTYPE_NUMBERS
 from torch_npu._format import Format, get_npu_format
-from torch_npu._import_hook import import_after
 from torch_npu._operators import find_operators
-from torch_npu.distributed import _backend
 
-__version__ = "2.13.0"
+__version__ = _VERSION
 __all__ = [
     "Format",
     "distributed",
@@ -45,27 +40,7 @@ if TYPE_CHECKING:
     def __getattr__(name: str) -> Any: ...
 
 
-torch.utils.rename_privateuse1_backend("npu")
-torch._register_device_module("npu", npu)
-# So that `import torch.npu.amp` finds the same modules.
-sys.modules.update(
-    {
-        f"torch.npu.{name}": getattr(npu, name)
-        for name in ("amp", "graphs", "memory", "random", "streams", "utils")
-    }
-)
-torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
-_fake_tensors.register()
-_sharing.register()
-_backend.register()
-_patches.apply()
-import_after("torch._dynamo", "torch_npu._dynamo")
-
-_posted = None if _CHECK in os.environ else posted_by_an_ancestor()
-if _posted or any(
-    map(os.environ.get, (_CHECK, "TORCH_NPU_SANITIZER", "TORCH_NPU_FALLBACK_CPU_DISABLE"))
-):
-    importlib.import_module("softnpu.checker.session").start_from_environment(_posted)
+_start_requested_check()
 
 _transfer = os.environ.get("TORCH_TRANSFER_TO_NPU", "0")
 if _transfer not in ("0", "1"):

@@ -5,8 +5,6 @@ from typing import Any
 
 import torch
 
-from softnpu import _C  # noqa: F401  (defines torch.ops.npu)
-
 
 class _PrintsItsName(IntEnum):
     def __str__(self) -> str:

@@ -9,9 +9,9 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from softnpu._backend.inductor.decompositions import KEPT
 from tests.conformance.agreement import copied, outcome, tensors_in
 from tests.conformance.cases import pairs
-from torch_npu._inductor.decompositions import _KEPT
 
 SAMPLES = 8  # of each operator, spread over all that it has
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -88,7 +88,7 @@ def test_shapes_and_strides(op, dtype):
             continue
         compared = True
         if found := disagreements(op, arguments, "npu"):
-            ours = found.keys() - (disagreements(op, arguments, "cpu").keys() - set(_KEPT))
+            ours = found.keys() - (disagreements(op, arguments, "cpu").keys() - set(KEPT))
             assert not [found[it] for it in ours]
     if not compared:
         pytest.skip("the CPU runs none of the samples")

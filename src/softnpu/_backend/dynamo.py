@@ -8,7 +8,7 @@ from torch._dynamo.device_interface import (
 )
 from torch._dynamo.eval_frame import skip_code
 
-from torch_npu import npu
+import softnpu._backend.npu as npu
 
 
 class _Worker(DeviceInterface.Worker):
@@ -46,7 +46,7 @@ class NpuInterface(DeviceInterface):
 for _query in (npu.device_count, npu.get_device_name, npu.get_soc_version):
     torch._dynamo.assume_constant_result(_query)
 
-# A compiled function's own preamble calls these, which _patches.py has put in Python.
+# A compiled function's own preamble calls these, which patches/accelerator.py has put in Python.
 for _patched in ("_accelerator_getAccelerator", "_accelerator_getStream", "_get_accelerator"):
     skip_code(getattr(torch._C, _patched).__code__)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from softnpu import _C
+import softnpu._C as _C
 from softnpu._C import ProcessGroupHCCL
 
 
@@ -51,6 +51,11 @@ def _create(request: Any, options: object) -> ProcessGroupHCCL:
     return ProcessGroupHCCL(request.store, request.group_rank, request.group_size, options)
 
 
-def register() -> None:
+def register_hccl() -> None:
     dist.Backend.register_backend("hccl", _create, extended_api=True, devices=["npu"])
     atexit.register(_C.stop_finishing_collectives)
+
+
+def is_hccl_available() -> bool:
+    """Whether `init_process_group` accepts the backend "hccl"."""
+    return "hccl" in dist.Backend.backend_list

@@ -6,6 +6,7 @@ from typing import Any
 import torch.distributed as dist
 from torch import Tensor
 
+from softnpu._backend.hccl import is_hccl_available
 from softnpu._C import ProcessGroupHCCL
 
 __all__ = [
@@ -21,10 +22,6 @@ _make_hccl_premul_sum = dist._make_nccl_premul_sum
 
 def is_available() -> bool:
     return dist.is_available()
-
-
-def is_hccl_available() -> bool:
-    return "hccl" in dist.Backend.backend_list
 
 
 def _is_support_hccl_comm_name() -> bool:

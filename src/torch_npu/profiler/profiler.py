@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerAction
 
-from torch_npu.npu import _mstx, current_device
+from softnpu._backend.npu import _mstx, current_device
 from torch_npu.profiler._reports import RECORDING, read_trace, write_reports
 from torch_npu.profiler.experimental_config import _check_export_type, _ExperimentalConfig
 

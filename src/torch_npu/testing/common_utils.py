@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 import torch_npu
+from softnpu._backend.npu.utils import _is_gte_cann_version
 from torch_npu import npu
 
 _P = ParamSpec("_P")
@@ -122,7 +123,7 @@ class SkipIfNotGteCANNVersion(_SkipWhenRun):
         self.module = module
 
     def reason_to_skip(self) -> str | None:
-        if npu.utils._is_gte_cann_version(self.base_version, self.module):
+        if _is_gte_cann_version(self.base_version, self.module):
             return None
         return f"needs {self.module} {self.base_version} or later"
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._inductor import lowering
 from torch._inductor.decomposition import select_decomp_table
 
 aten = torch.ops.aten
@@ -14,7 +13,7 @@ aten = torch.ops.aten
 Rule = Callable[..., Any]
 
 _KERNEL_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-_KEPT = [
+KEPT = [
     aten._softmax.default,
     aten._softmax_backward_data.default,
     aten._log_softmax.default,
@@ -25,21 +24,6 @@ _KEPT = [
     aten.gelu_backward.default,
     aten.embedding_dense_backward.default,
 ]
-for _op in _KEPT:
-    if _op not in lowering.lowerings:
-        lowering.make_fallback(_op, override_decomp=True)
-
-
-def _stored(lower: Rule, x: Any) -> Any:
-    """Inductor would compute a rotary table anew for every head that it is broadcast to."""
-    result = lower(x)
-    if result.get_device().type == "npu":
-        result.realize()
-    return result
-
-
-for _op in (aten.cos.default, aten.sin.default):
-    lowering.lowerings[_op] = functools.partial(_stored, lowering.lowerings[_op])
 
 
 def _keep(stock: Rule, x: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -71,7 +55,7 @@ def _search_flat(search: Rule, x: Tensor, dim: int | None = None, keepdim: bool 
 
 def table() -> dict[Any, Rule]:
     stock = select_decomp_table()
-    ours = {op: functools.partial(_keep, stock[op]) for op in _KEPT if op in stock}
+    ours = {op: functools.partial(_keep, stock[op]) for op in KEPT if op in stock}
     norm = aten.native_layer_norm.default
     ours[norm] = functools.partial(_layer_norm, stock[norm])
     for search in (aten.argmax.default, aten.argmin.default):

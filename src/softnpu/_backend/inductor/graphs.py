@@ -10,8 +10,8 @@ from torch._inductor import config
 from torch._inductor.compile_fx import compile_fx
 from torch.utils._pytree import tree_leaves
 
-import softnpu
-from torch_npu._inductor import decompositions
+from softnpu._backend.inductor import decompositions
+from softnpu._version import __version__
 
 SETTINGS = {
     # Inductor skips these for its C++ loops, but tells those by the device's name.
@@ -50,7 +50,7 @@ def compile_graph(
     if _has_flex_attention(graph):
         return graph.forward  # Inductor has only Triton's kernels for it on other devices
     # This setting is part of the key of Inductor's cache, which must not outlive a release.
-    release = config.unsafe_marked_cacheable_functions | {"softnpu": softnpu.__version__}
+    release = config.unsafe_marked_cacheable_functions | {"softnpu": __version__}
     with config.patch(options):
         table = decompositions.table()
     return compile_fx(

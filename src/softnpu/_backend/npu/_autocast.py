@@ -2,7 +2,7 @@
 
 import torch
 
-from torch_npu.npu._device import is_bf16_supported
+from softnpu._backend.npu._device import is_bf16_supported
 
 __all__ = [
     "get_amp_supported_dtype",

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
-from softnpu import _C
-from torch_npu.npu import _replays
+import softnpu._backend.npu._replays as _replays
+import softnpu._C as _C
 
 __all__ = [
     "can_device_access_peer",

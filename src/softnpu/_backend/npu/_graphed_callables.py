@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from torch_npu.npu.graphs import NPUGraph, Pool, graph
+from softnpu._backend.npu.graphs import NPUGraph, Pool, graph
 
 
 class _Passes:

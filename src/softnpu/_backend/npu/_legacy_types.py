@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torch_npu.npu._device import Device, _get_device_index
+from softnpu._backend.npu._device import Device, _get_device_index
 
 _DTYPES = {
     "BFloat16": torch.bfloat16,

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import torch
 
-from torch_npu.npu._device import Device, _get_device_index, get_device_properties
-from torch_npu.npu._options import _is_on, _switch
+from softnpu._backend.npu._device import Device, _get_device_index, get_device_properties
+from softnpu._backend.npu._options import _is_on, _switch
 
 __all__ = [
     "CubeMathType",

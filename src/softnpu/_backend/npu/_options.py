@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 
-from softnpu import _C
+import softnpu._C as _C
 
 _SWITCH = ("enable", "disable")
 _ACCEPTED_VALUES: dict[str, tuple[str, ...]] = {

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from softnpu import _C
+import softnpu._C as _C
 
 # Runs before a segment, and returns the signal that it has to wait for, if any.
 Gate = Callable[[], "Signal | None"]

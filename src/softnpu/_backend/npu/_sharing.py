@@ -1,13 +1,12 @@
 """Sends device storages through torch.multiprocessing. Both processes then see the same memory."""
 
 from collections.abc import Callable
-from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 from torch.multiprocessing import reductions
 
-from softnpu import _C
+import softnpu._C as _C
 
 
 def _empty_storage(index: int) -> torch.UntypedStorage:
@@ -20,7 +19,7 @@ def _rebuild(host: torch.UntypedStorage, index: int) -> torch.UntypedStorage:
     return storage
 
 
-def _reduce(storage: torch.UntypedStorage) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+def reduce_storage(storage: torch.UntypedStorage) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     if storage.device.type != "npu":
         return reductions.reduce_storage(storage)  # type: ignore[no-any-return]
     if storage.nbytes() == 0:
@@ -30,7 +29,3 @@ def _reduce(storage: torch.UntypedStorage) -> tuple[Callable[..., Any], tuple[An
         host = storage.cpu().share_memory_()
         _C.place_in(storage, host)
     return _rebuild, (host, storage.device.index)
-
-
-def register() -> None:
-    ForkingPickler.register(torch.UntypedStorage, _reduce)

@@ -11,10 +11,10 @@ from typing import ClassVar
 
 import torch
 
-from softnpu import _C
-from torch_npu.npu import _replays
-from torch_npu.npu._replays import Signal
-from torch_npu.npu.streams import Stream, StreamContext, current_stream
+import softnpu._backend.npu._replays as _replays
+import softnpu._C as _C
+from softnpu._backend.npu._replays import Signal
+from softnpu._backend.npu.streams import Stream, StreamContext, current_stream
 
 __all__ = [
     "NPUGraph",

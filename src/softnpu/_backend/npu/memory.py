@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from softnpu import _C
-from torch_npu.npu._device import Device, _get_device_index, _lazy_init, device_count
-from torch_npu.npu._hardware import NPUPluggableAllocator, change_current_allocator
-from torch_npu.npu._no_effect import MemPool, _set_allocator_settings, use_mem_pool
+import softnpu._C as _C
+from softnpu._backend.npu._device import Device, _get_device_index, _lazy_init, device_count
+from softnpu._backend.npu._hardware import NPUPluggableAllocator, change_current_allocator
+from softnpu._backend.npu._no_effect import MemPool, _set_allocator_settings, use_mem_pool
 
 __all__ = [
     "MemPool",

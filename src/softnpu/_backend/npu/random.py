@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import torch
 
-from softnpu import _C
-from torch_npu.npu._device import Device, _get_device_index, device_count
+import softnpu._C as _C
+from softnpu._backend.npu._device import Device, _get_device_index, device_count
 
 __all__ = [
     "get_rng_state",

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from softnpu import _C
-from torch_npu.npu import _replays
-from torch_npu.npu._device import Device, _get_device_index, _lazy_init, device
+import softnpu._backend.npu._replays as _replays
+import softnpu._C as _C
+from softnpu._backend.npu._device import Device, _get_device_index, _lazy_init, device
 
 __all__ = [
     "Event",

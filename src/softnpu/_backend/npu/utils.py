@@ -4,7 +4,7 @@ import re
 
 import torch
 
-from torch_npu.npu._device import (
+from softnpu._backend.npu._device import (
     current_device,
     device,
     device_of,
@@ -13,8 +13,8 @@ from torch_npu.npu._device import (
     set_device,
     synchronize,
 )
-from torch_npu.npu._no_effect import clear_npu_overflow_flag
-from torch_npu.npu.streams import current_stream, default_stream, set_stream, stream
+from softnpu._backend.npu._no_effect import clear_npu_overflow_flag
+from softnpu._backend.npu.streams import current_stream, default_stream, set_stream, stream
 
 __all__ = [
     "clear_npu_overflow_flag",

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Shard
 
-from torch_npu.distributed._sharding import BACKWARD, FORWARD
+from softnpu._backend.patches.sharding import BACKWARD, FORWARD
 
 _ring: Any = importlib.import_module(
     "torch.distributed.tensor.experimental._context_parallel._attention"

@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from softnpu import _C
+import softnpu._C as _C
 
 _LIBRARIES = {
     space: torch.library.Library(space, "FRAGMENT") for space in ("aten", "npu", "atb", "softnpu")
@@ -81,7 +82,8 @@ def _contiguous(mode: FakeTensorMode, op: Any, types: Any, args: Any, kwargs: An
         return tree_map_only(Tensor, Tensor.contiguous, results) if _npu_in(args[0]) else results
 
 
-def register() -> None:
+def register_rules() -> None:
+    """Give fake results the devices, strides and dtypes that the kernels give."""
     declared = _C.declared_operators()
     rules = {name: _on_one_device for name in declared if declared[name]["host_tensors"]}
     rules |= {f"aten::{name}": _as_on_the_cpu for name in _AS_ON_THE_CPU}
@@ -90,3 +92,16 @@ def register() -> None:
     for name, rule in rules.items():
         library = _LIBRARIES[name.partition("::")[0]]
         torch.library.register_torch_dispatch(name, FakeTensorMode, rule, lib=library)
+
+
+def give_convolutions_the_kernel_s_strides() -> None:
+    """PyTorch takes any plug-in's result to be contiguous. See csrc/ops/aten/convolution.cpp."""
+    original = torch._C._conv_determine_backend_memory_format
+
+    def format_of_results(input: Tensor, weight: Tensor, backend: Any) -> torch.memory_format:
+        if input.device.type != "npu":
+            return original(input, weight, backend)
+        own = suggest_memory_format(input)
+        return suggest_memory_format(weight) if own == torch.contiguous_format else own
+
+    torch._C._conv_determine_backend_memory_format = format_of_results

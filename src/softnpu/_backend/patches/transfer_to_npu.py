@@ -1,4 +1,4 @@
-"""Importing this module makes the process take "cuda" for "npu", and "nccl" for "hccl".
+"""Makes the process take "cuda" for "npu", and "nccl" for "hccl".
 
 Where torch has one inner function behind many public ones, that one is changed, so that names
 which were imported earlier follow too.
@@ -15,9 +15,9 @@ import torch.distributed as dist
 from torch.nn.parameter import UninitializedTensorMixin  # type: ignore[attr-defined]
 from torch.utils._device import DeviceContext, _device_constructors
 
-from torch_npu import distributed, npu
-
-__all__: list[str] = []
+import softnpu._backend.npu as npu
+from softnpu._backend.hccl import is_hccl_available
+from softnpu._C import ProcessGroupHCCL
 
 _CUDA_NAME = re.compile(r"cuda(:\d+)?|torch\.cuda\.\w+Tensor")
 _DEVICE_KEYWORDS = ("device", "device_type", "device_id", "map_location")
@@ -195,15 +195,17 @@ def _transfer_distributed() -> None:
     _assign(dist.Backend, __new__=staticmethod(parse_backend))
     _translate(dist, "init_process_group", "new_group", first=sys.maxsize)
     for module in (dist, dist.distributed_c10d):
-        _assign(module, ProcessGroupNCCL=distributed.ProcessGroupHCCL)
-    _assign(dist, is_nccl_available=distributed.is_hccl_available)
+        _assign(module, ProcessGroupNCCL=ProcessGroupHCCL)
+    _assign(dist, is_nccl_available=is_hccl_available)
     _translate(dist.ProcessGroup, "_get_backend")
     _translate(dist.DeviceMesh, "__init__")
 
 
-_transfer_factories()
-_transfer_tensors()
-_transfer_checkpoints()
-_transfer_device_module()
-_transfer_mixed_precision()
-_transfer_distributed()
+def redirect_cuda() -> None:
+    """Send CUDA's devices, functions and backend to the npu, for the rest of the process."""
+    _transfer_factories()
+    _transfer_tensors()
+    _transfer_checkpoints()
+    _transfer_device_module()
+    _transfer_mixed_precision()
+    _transfer_distributed()

@@ -1,0 +1,60 @@
+"""Every change that softnpu makes to torch's own objects and tables.
+
+`apply` lists them all but two, which wait until they are needed: `lowerings` for Inductor's first
+graph, and `transfer_to_npu` for a program that asks for it.
+"""
+
+from multiprocessing.reduction import ForkingPickler
+
+import torch
+
+from softnpu._backend.hccl import is_hccl_available, register_hccl
+from softnpu._backend.import_hook import import_after
+from softnpu._backend.npu._sharing import reduce_storage
+from softnpu._backend.npu.utils import CANN_VERSION
+from softnpu._backend.patches import (
+    accelerator,
+    autograd,
+    compiler,
+    dlpack,
+    fake_tensors,
+    modules,
+    process_groups,
+)
+
+# These parts of torch are slow to load, so their changes wait for them.
+_DEFERRED = {
+    "torch._dynamo": "softnpu._backend.dynamo",
+    "torch.nn.attention.flex_attention": "softnpu._backend.patches.flex_attention",
+    "torch.utils.flop_counter": "softnpu._backend.patches.flop_counter",
+    "torch.distributed.tensor": "softnpu._backend.patches.sharding",
+    "torch.distributed.tensor.experimental._context_parallel._attention": (
+        "softnpu._backend.patches.context_parallel"
+    ),
+}
+
+
+def apply() -> None:
+    """Patch torch, once the device has its name and its tensor methods."""
+    torch.version.cann = CANN_VERSION  # type: ignore[attr-defined]
+    accelerator.answer_without_starting_the_device()
+    accelerator.be_no_accelerator_without_devices()
+    autograd.run_backward_on_the_calling_thread()
+    modules.accept_half_input_in_recurrent_layers()
+    modules.let_lazy_modules_move_to_the_device()
+    dlpack.name_the_device_for_dlpack()
+    ForkingPickler.register(torch.UntypedStorage, reduce_storage)
+
+    fake_tensors.register_rules()
+    fake_tensors.give_convolutions_the_kernel_s_strides()
+    compiler.compile_device_graphs_with_our_settings()
+
+    register_hccl()
+    torch.distributed.is_hccl_available = is_hccl_available  # type: ignore[attr-defined]
+    process_groups.keep_gloo_beside_hccl()
+    process_groups.end_failed_batches()
+    process_groups.keep_callbacks_out_of_batches()
+    process_groups.set_hccl_s_timeout_too()
+
+    for leader, follower in _DEFERRED.items():
+        import_after(leader, follower)
