@@ -1,11 +1,11 @@
 """Train a character-level GRU language model on `npu`, and time it beside `cpu`."""
 
 import argparse
-import codecs
 import time
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import charset_normalizer
 import torch
 from torch import nn
 from tqdm import tqdm
@@ -45,17 +45,12 @@ class Trainer:
 
 
 def read_text(path):
-    """UTF-8, or UTF-16 or UTF-32 with a byte order mark, with any line endings."""
-    data = path.read_bytes()
-    encoding = "utf-8-sig"
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        raise ValueError(f"byte {error.start} is not valid text; save the file as UTF-8") from None
+    """UTF-8, UTF-16 or UTF-32, with any line endings."""
+    # Older code pages are left out: a wrong guess among them would change letters silently.
+    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "utf_32"]).best()
+    if decoded is None:
+        raise ValueError("it is not Unicode text; save the file as UTF-8")
+    text = str(decoded)
     if "\0" in text:
         raise ValueError("it holds NUL bytes; save the file as UTF-8")
     if len(text) <= 2 * CONTEXT:

@@ -26,6 +26,14 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     assert DEMO["read_text"](path) == TEXT
 
 
+@pytest.mark.parametrize("line", ["# coding: latin-1 é", "\x1b[31m§±¶\x07", "天地玄黄 😀"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_odd_text_is_not_taken_for_another_encoding(tmp_path, line, encoding):
+    text = f"{line}\n" * 40
+    (path := tmp_path / "text").write_text(text, encoding=encoding)
+    assert DEMO["read_text"](path) == text
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [(b"short", "5 characters"), (TEXT.encode("cp1252"), "UTF-8"), (b"a\0" * 200, "NUL")],
