@@ -38,6 +38,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, or `arguments` in its place, and return the exit status."""
     parser = _Parser(
         prog="softnpu", description="A torch_npu without the chip.", allow_abbrev=False
     )

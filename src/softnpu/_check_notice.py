@@ -17,6 +17,7 @@ _DESCRIPTOR = 213  # far above those that a shell hands on, and below every usua
 
 @contextlib.contextmanager
 def posted(text: str) -> Iterator[None]:
+    """Let this process's descendants find `text`, while the block runs."""
     with open(os.memfd_create(_NAME), "w") as notice:
         notice.write(text)
         notice.flush()
@@ -28,6 +29,7 @@ def posted(text: str) -> Iterator[None]:
 
 
 def posted_by_an_ancestor() -> str | None:
+    """The text that the nearest process above this one has posted, if any."""
     process = os.getppid()
     with contextlib.suppress(OSError):
         # Another user's process has no say over this one.

@@ -25,4 +25,5 @@ Format: Any = _PrintsItsName(  # type: ignore[call-arg]
 
 
 def get_npu_format(tensor: torch.Tensor) -> Any:
+    """The `Format` with which an npu tensor's storage is labelled."""
     return Format(torch.ops.npu.get_npu_format(tensor))

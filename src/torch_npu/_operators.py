@@ -7,6 +7,7 @@ import torch
 
 
 def find_operators() -> dict[str, Callable[..., Any]]:
+    """Each operator with all its overloads, by name, in alphabetical order."""
     names = {
         name.removeprefix("npu::").partition(".")[0]
         for name in torch._C._dispatch_get_all_op_names()

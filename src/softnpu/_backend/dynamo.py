@@ -21,6 +21,8 @@ class _Worker(DeviceInterface.Worker):
 
 
 class NpuInterface(DeviceInterface):
+    """The calls through which compiled code selects devices and streams."""
+
     device = npu.device
     Event = npu.Event
     Stream = npu.Stream

@@ -25,6 +25,7 @@ def _find_interface(choice: str) -> str:
 
 
 def connect(store: dist.Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroupGloo:
+    """The Gloo group that carries one hccl group's traffic. csrc/python/distributed.cpp asks."""
     gloo: Any = dist.ProcessGroupGloo
     # The store may also serve a Gloo group for the CPU.
     store = dist.PrefixStore("hccl", store)
@@ -52,6 +53,7 @@ def _create(request: Any, options: object) -> ProcessGroupHCCL:
 
 
 def register_hccl() -> None:
+    """Make "hccl" a backend that `init_process_group` accepts for npu tensors."""
     dist.Backend.register_backend("hccl", _create, extended_api=True, devices=["npu"])
     atexit.register(_C.stop_finishing_collectives)
 

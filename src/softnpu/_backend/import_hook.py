@@ -32,6 +32,7 @@ class _Follower:
 
 
 def import_after(leader: str, follower: str) -> None:
+    """Import `follower` as soon as `leader` has loaded, which may be now."""
     if leader in sys.modules:
         importlib.import_module(follower)
     else:

@@ -21,6 +21,7 @@ _make_hccl_premul_sum = dist._make_nccl_premul_sum
 
 
 def is_available() -> bool:
+    """Whether this build of PyTorch has torch.distributed."""
     return dist.is_available()
 
 

@@ -24,6 +24,7 @@ class NpuFusedOptimizerBase(Optimizer):
         super().__init__(params, default)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters that have a gradient. Returns the loss of `closure`, if any."""
         with torch.enable_grad():
             loss = closure() if closure is not None else None
         for param in self._trained(self.param_groups):

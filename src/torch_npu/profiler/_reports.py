@@ -52,6 +52,7 @@ def _memory_record(changes: _Events) -> _Rows:
 
 
 def write_reports(run: Path) -> None:
+    """Turn the recording in `run` into a trace and CSV tables, in ASCEND_PROFILER_OUTPUT."""
     trace = read_trace(run / RECORDING)
     events = json.loads(trace)["traceEvents"]
     events.sort(key=lambda event: event.get("ts", 0))

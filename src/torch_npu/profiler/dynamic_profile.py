@@ -10,10 +10,12 @@ def _refuse(name: str) -> NoReturn:
 
 
 def init(path: str) -> NoReturn:
+    """Raises NotImplementedError. On the chip, it watches `path` for requests to profile."""
     _refuse("init")
 
 
 def start(config_path: str | None = None) -> NoReturn:
+    """Raises NotImplementedError. On the chip, it requests a profile from inside the program."""
     _refuse("start")
 
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 
 class ProfilerLevel:
+    """How much detail the chip collects. Every level records the same here."""
+
     Level0 = "Level0"
     Level1 = "Level1"
     Level2 = "Level2"
@@ -13,6 +15,8 @@ class ProfilerLevel:
 
 
 class AiCMetrics:
+    """The groups of the chip's hardware counters. None is collected here."""
+
     AiCoreNone = "ACL_AICORE_NONE"
     ArithmeticUtilization = "ACL_AICORE_ARITHMETIC_UTILIZATION"
     L2Cache = "ACL_AICORE_L2_CACHE"
@@ -25,11 +29,15 @@ class AiCMetrics:
 
 
 class ExportType:
+    """The forms of the reports. Only text is written, and `Db` warns."""
+
     Db = "db"
     Text = "text"
 
 
 class HostSystem:
+    """The host's resources that upstream can sample. None is sampled here."""
+
     CPU = "cpu"
     DISK = "disk"
     MEM = "mem"
@@ -43,14 +51,17 @@ def _members(kind: type) -> set[str]:
 
 
 def supported_profiler_level() -> set[str]:
+    """The values that `_ExperimentalConfig` accepts as `profiler_level`."""
     return _members(ProfilerLevel)
 
 
 def supported_ai_core_metrics() -> set[str]:
+    """The values that `_ExperimentalConfig` accepts as `aic_metrics`."""
     return _members(AiCMetrics)
 
 
 def supported_export_type() -> set[str]:
+    """The values that `_ExperimentalConfig` accepts as `export_type`."""
     return _members(ExportType)
 
 

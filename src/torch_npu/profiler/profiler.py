@@ -22,11 +22,14 @@ _Path = str | os.PathLike[str]
 
 
 class ProfilerActivity(enum.Enum):
+    """What to record: the host's calls, or the device's kernels."""
+
     CPU = torch.profiler.ProfilerActivity.CPU
     NPU = torch.profiler.ProfilerActivity.PrivateUse1
 
 
 def supported_activities() -> set[ProfilerActivity]:
+    """What `profile` records if it is given no `activities`: the CPU and the NPU."""
     return set(ProfilerActivity)
 
 
@@ -38,6 +41,7 @@ def schedule(
     skip_first: int = 0,
     skip_first_wait: int = 0,
 ) -> Callable[[int], ProfilerAction]:
+    """`torch.profiler.schedule`, with upstream's order of arguments and an optional warm-up."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Profiler won't be using warmup")
         return torch.profiler.schedule(
@@ -56,6 +60,8 @@ def _with_folder(path: _Path) -> str:
 
 
 class profile(torch.profiler.profile):
+    """Context manager that records operators and kernels, as `torch.profiler.profile` does."""
+
     def __init__(
         self,
         *,
@@ -86,19 +92,23 @@ class profile(torch.profiler.profile):
         )
 
     def start_trace(self) -> None:
+        """Begin to record, with the mstx domains that `experimental_config` selects."""
         super().start_trace()
         atexit.register(self.stop)  # torch crashes if the process ends while it records
         _mstx.shows_domain = self._config._shows_domain
 
     def stop_trace(self) -> None:
+        """End the recording, after which its trace can be exported."""
         atexit.unregister(self.stop)
         _mstx.shows_domain = None
         super().stop_trace()
 
     def add_metadata(self, key: str, value: str) -> None:
+        """Put a string under `key` at the top level of exported traces."""
         self._metadata[key] = value
 
     def add_metadata_json(self, key: str, value: str) -> None:
+        """Put the value that a JSON text spells under `key` in exported traces."""
         try:
             self._metadata[key] = json.loads(value)
         except json.JSONDecodeError as error:
@@ -120,6 +130,7 @@ class profile(torch.profiler.profile):
         Path(path).write_text(trace or self._trace, encoding="utf-8")
 
     def export_stacks(self, output_path: _Path, metric: str = "self_cpu_time_total") -> None:
+        """Write each call stack with its time, for a flame graph. Needs `with_stack=True`."""
         if metric not in ("self_cpu_time_total", "self_npu_time_total"):
             raise ValueError(
                 f"metric must be self_cpu_time_total or self_npu_time_total, but is {metric!r}"
@@ -129,6 +140,7 @@ class profile(torch.profiler.profile):
         super().export_stacks(_with_folder(output_path), metric.replace("npu", "privateuse1"))
 
     def export_memory_timeline(self, output_path: _Path, device: str | None = None) -> None:
+        """Write the memory in use over time, by default of the current npu device."""
         with warnings.catch_warnings():
             # torch's replacement serves only CUDA.
             warnings.filterwarnings("ignore", ".*export_memory_timeline", FutureWarning)

@@ -36,6 +36,7 @@ class RelativeComparison:
     cast_first: bool
 
     def mismatch(self, x: Any, y: Any) -> str | None:
+        """Takes tensors, arrays, numbers, and sequences of them, which may differ in length."""
         if isinstance(x, Sequence) and isinstance(y, Sequence):
             return _first(map(self.mismatch, x, y))
         if isinstance(x, Sequence) and torch.is_tensor(y):
@@ -98,6 +99,7 @@ class AbsoluteComparison:
     exact_dtype: bool
 
     def mismatch(self, x: Any, y: Any) -> str | None:
+        """Takes tensors, numbers and containers. Anything else must be equal."""
         if isinstance(x, Number | np.bool_) or isinstance(y, Number | np.bool_):
             x, y = (side.item() if torch.is_tensor(side) else side for side in (x, y))
             return self._number_mismatch(x, y)

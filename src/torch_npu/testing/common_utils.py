@@ -21,16 +21,19 @@ _Pair = tuple[torch.Tensor, torch.Tensor]
 
 
 def get_npu_device() -> str:
+    """The device that tests run on: "npu:0", unless SET_NPU_DEVICE gives another index."""
     return f"npu:{os.environ.get('SET_NPU_DEVICE', 0)}"
 
 
 def set_npu_device() -> str:
+    """Make the device of `get_npu_device` the current one, and return its name."""
     npu.set_device(device := get_npu_device())
     return device
 
 
 @contextlib.contextmanager
 def freeze_rng_state() -> Iterator[None]:
+    """Context manager that restores the CPU's generator on exit, but no device's."""
     with torch.random.fork_rng(devices=[]):
         yield
 
@@ -110,6 +113,7 @@ class SupportedDevices(_SkipWhenRun):
         self.supported_devices = supported_devices
 
     def reason_to_skip(self) -> str | None:
+        """The families wanted and the chip found, or None if it is of one of them."""
         chip = npu.get_device_name(0)
         family = next((f for f in ("Ascend910_93", "Ascend950") if chip.startswith(f)), chip[:10])
         if family in self.supported_devices:
@@ -118,16 +122,22 @@ class SupportedDevices(_SkipWhenRun):
 
 
 class SkipIfNotGteCANNVersion(_SkipWhenRun):
+    """Decorator that skips a test if the presented CANN is older than `base_version`."""
+
     def __init__(self, base_version: str, module: str = "CANN") -> None:
         self.base_version = base_version
         self.module = module
 
     def reason_to_skip(self) -> str | None:
+        """The release that is needed, or None if the presented one will do."""
         if _is_gte_cann_version(self.base_version, self.module):
             return None
         return f"needs {self.module} {self.base_version} or later"
 
 
 class SkipIfNoLapack(_SkipWhenRun):
+    """Decorator for a test whose CPU reference needs linear algebra from LAPACK."""
+
     def reason_to_skip(self) -> str | None:
+        """None if PyTorch was built with LAPACK."""
         return None if torch._C.has_lapack else "needs a PyTorch with LAPACK"

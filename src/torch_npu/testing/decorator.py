@@ -27,6 +27,8 @@ class _Axis:
 
 
 class Dtypes(_Axis):
+    """Marks a test method for `instantiate_tests` to repeat with each of these dtypes."""
+
     word = "dtype"
 
     def __init__(self, *dtypes: torch.dtype) -> None:
@@ -36,6 +38,8 @@ class Dtypes(_Axis):
 
 
 class Formats(_Axis):
+    """Marks a test method for `instantiate_tests` to repeat with each of these storage formats."""
+
     word = "format"
 
 

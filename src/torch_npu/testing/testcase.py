@@ -13,10 +13,13 @@ from torch_npu.testing.common_utils import set_npu_device
 
 
 def run_tests() -> None:
+    """Run the main module's tests with unittest, and exit."""
     unittest.main()
 
 
 class TestCase(unittest.TestCase):
+    """Seeds each test, and compares tensors within a tolerance, wherever they lie."""
+
     precision = 1e-5
     exact_dtype = False
     maxDiff = None
@@ -24,9 +27,11 @@ class TestCase(unittest.TestCase):
 
     @classmethod
     def setUpClass(cls) -> None:
+        """Select the tests' device, and keep its name in `npu_device`."""
         cls.npu_device = set_npu_device()
 
     def setUp(self) -> None:
+        """Seed `random` and torch from the variable SEED, or with 666."""
         seed = int(os.environ.get("SEED", 666))
         random.seed(seed)
         torch.manual_seed(seed)
@@ -67,6 +72,7 @@ class TestCase(unittest.TestCase):
         allow_inf: bool = False,
         exact_dtype: bool | None = None,
     ) -> None:
+        """Demand that every element is within `prec`, by default `precision`, of its peer."""
         prec, message = self._tolerance(prec, message)
         exact = self.exact_dtype if exact_dtype is None else exact_dtype
         self._fail_if(AbsoluteComparison(prec, allow_inf, exact).mismatch(x, y), message)
@@ -80,11 +86,13 @@ class TestCase(unittest.TestCase):
         delta: float | None = None,
         allow_inf: bool | None = None,
     ) -> None:
+        """`assertEqual`, with the tolerance given as decimal `places` or as `delta`."""
         self.assertEqual(x, y, 10.0**-places if places else delta, msg or "", bool(allow_inf))
 
     def assertNotEqual(
         self, x: Any, y: Any, prec: float | str | None = None, message: str = ""
     ) -> None:
+        """Demand that two tensors or numbers differ by more than `prec`, or others at all."""
         prec, message = self._tolerance(prec, message)
         if torch.is_tensor(x) and torch.is_tensor(y):
             self.assertGreater(x.numel(), 0, message)

@@ -9,7 +9,10 @@ from torch._inductor.codegen.cpu_device_op_overrides import CpuDeviceOpOverrides
 
 
 class Scheduling(cpp.CppScheduling):
+    """Fuses the device's operators into loops, by the CPU's rules."""
+
     def codegen_node(self, node: Any) -> None:
+        """Write the C++ loop for one group of fused operators."""
         # Inductor infers dtypes by the language of the kernel, and takes that of any device it
         # does not know from this setting.
         with config.patch(cuda_backend="cpp"):
@@ -26,6 +29,7 @@ class PythonWrapperCodegen(wrapper.PythonWrapperCodegen):
         parent_wrapper: wrapper.PythonWrapperCodegen | None,
         partition_signatures: Any = None,
     ) -> wrapper.PythonWrapperCodegen:
+        """The writer for a whole graph, or for a subgraph of `parent_wrapper`'s."""
         if not is_subgraph:
             return PythonWrapperCodegen()  # type: ignore[no-untyped-call]
         assert subgraph_name is not None and parent_wrapper is not None
@@ -36,6 +40,7 @@ class PythonWrapperCodegen(wrapper.PythonWrapperCodegen):
         super()._generate_kernel_call_helper(*args, **kwargs)
 
     def make_allocation(self, name: str, device: torch.device, *args: Any, **kwargs: Any) -> str:
+        """The line that allocates a buffer, with the device's index spelt out."""
         # Inductor leaves the index to a device guard, which it writes only for GPUs.
         line: str = super().make_allocation(name, device, *args, **kwargs)  # type: ignore[no-untyped-call]
         return line.replace("device='npu'", f"device='{device}'")

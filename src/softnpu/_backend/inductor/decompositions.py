@@ -54,6 +54,7 @@ def _search_flat(search: Rule, x: Tensor, dim: int | None = None, keepdim: bool 
 
 
 def table() -> dict[Any, Rule]:
+    """Inductor's decompositions, with our rules in front. Its own table is not changed."""
     stock = select_decomp_table()
     ours = {op: functools.partial(_keep, stock[op]) for op in KEPT if op in stock}
     norm = aten.native_layer_norm.default

@@ -33,6 +33,7 @@ def _nodes_of(graph: torch.fx.GraphModule) -> Iterator[torch.fx.Node]:
 
 
 def touches_device(graph: torch.fx.GraphModule) -> bool:
+    """Whether any value in `graph` or its subgraphs is an npu tensor."""
     return any(
         isinstance(value, Tensor) and value.device.type == "npu"
         for node in _nodes_of(graph)
@@ -47,6 +48,7 @@ def _has_flex_attention(graph: torch.fx.GraphModule) -> bool:
 def compile_graph(
     graph: torch.fx.GraphModule, inputs: Any, options: dict[str, Any], name: str | None
 ) -> Any:
+    """Run Inductor with the user's `options`, and with `SETTINGS` over them."""
     if _has_flex_attention(graph):
         return graph.forward  # Inductor has only Triton's kernels for it on other devices
     # This setting is part of the key of Inductor's cache, which must not outlive a release.

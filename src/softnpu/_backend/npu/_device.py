@@ -71,10 +71,12 @@ def _is_in_bad_fork() -> bool:
 
 
 def init() -> None:
+    """Initialise the device now, and not at its first use. A forked child then cannot use it."""
     _lazy_init()
 
 
 def is_initialized() -> bool:
+    """Whether this process has used the device, or called `init`."""
     return _C.is_initialized()
 
 
@@ -84,10 +86,12 @@ def device_count() -> int:
 
 
 def is_available() -> bool:
+    """Whether there is at least one device. Asking does not initialise it."""
     return device_count() > 0
 
 
 def current_device() -> int:
+    """The index that "npu" alone stands for on this thread."""
     _lazy_init()
     return _C.current_device()
 
@@ -120,16 +124,19 @@ def set_sync_debug_mode(debug_mode: int | str) -> None:
 
 
 def get_sync_debug_mode() -> int:
+    """What happens where the host would wait for the device: 0 nothing, 1 warn, 2 raise."""
     return _C.sync_debug_mode()
 
 
 def get_device_name(device_name: Device = None) -> str:
+    """The chip that is reported, such as "Ascend910B3". SOFTNPU_CHIP chooses it."""
     _lazy_init()
     _get_device_index(device_name)
     return _C.chip_name()
 
 
 def get_soc_version() -> int:
+    """Upstream's number for the reported chip, by which libraries tell its generation."""
     _lazy_init()
     return _C.soc_version()
 
@@ -155,6 +162,7 @@ class _NPUDeviceProperties:
 
 
 def get_device_properties(device_name: Device = None) -> _NPUDeviceProperties:
+    """A device's name, total memory and UUID, with nominal counts of cores."""
     name, index = get_device_name(device_name), _get_device_index(device_name)
     _, capacity = torch._C._accelerator_getMemoryInfo(index)
     return _NPUDeviceProperties(name, capacity, f"00000000-0000-0000-0000-{index:012x}")
@@ -167,6 +175,7 @@ def get_device_capability(device: Device = None) -> tuple[int, int] | None:
 
 
 def can_device_access_peer(device_id: Device, peer_device_id: Device) -> bool:
+    """True for any two different devices, since all share the host's memory."""
     return _get_device_index(device_id) != _get_device_index(peer_device_id)
 
 

@@ -28,6 +28,7 @@ def _needs(name: str, what: str) -> Callable[..., NoReturn]:
         raise NotImplementedError(f"torch.npu.{name} needs {what}, which softnpu does not have.")
 
     refuse.__name__ = refuse.__qualname__ = name
+    refuse.__doc__ = f"Raises NotImplementedError, because it needs {what}."
     return refuse
 
 

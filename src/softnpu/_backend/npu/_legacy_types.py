@@ -37,11 +37,13 @@ class _TensorType(type):
 def _tensor_type(kind: str, dtype: torch.dtype) -> type:
     # Tensor.type() identifies a class by its full name.
     members = {"dtype": dtype, "__module__": "torch.npu", "__qualname__": f"{kind}Tensor"}
+    members["__doc__"] = f"The legacy type of the device's {dtype} tensors."
     return _TensorType(f"torch.npu.{kind}Tensor", (), members)
 
 
 def _storage_type(kind: str, dtype: torch.dtype) -> type:
     members = {"dtype": dtype, "_dtype": dtype, "__module__": "torch.npu"}
+    members["__doc__"] = f"The legacy type of the device's {dtype} storages."
     storage_type = type(f"{kind}Storage", (torch.storage._LegacyStorage,), members)
     torch._storage_classes.add(storage_type)
     return storage_type

@@ -33,10 +33,12 @@ class mstx:
 
     @staticmethod
     def mark(message: str, stream: _Stream = None, domain: str = "default") -> None:
+        """Put an instant in the trace, as a range that ends at once."""
         mstx.range_end(mstx.range_start(message, stream, domain))
 
     @staticmethod
     def range_start(message: str, stream: _Stream = None, domain: str = "default") -> int:
+        """Open a range that need not nest, and return the number that `range_end` takes."""
         number = next(_numbers)
         _open_ranges[number] = _range(message, domain)
         _open_ranges[number].__enter__()
@@ -44,6 +46,7 @@ class mstx:
 
     @staticmethod
     def range_end(range_id: int, domain: str = "default") -> None:
+        """Close the range to which `range_start` gave this number."""
         if range_id not in _open_ranges:
             raise ValueError(f"{range_id} is not the number of an open range")
         _open_ranges.pop(range_id).__exit__(None, None, None)

@@ -37,26 +37,32 @@ __all__ = [
 
 
 def set_compile_mode(jit_compile: bool = False) -> None:
+    """On the chip, chooses between operators compiled at run time and prebuilt ones."""
     _switch("jitCompile", jit_compile)
 
 
 def is_jit_compile_false() -> bool:
+    """True unless `set_compile_mode` has asked for operators compiled at run time."""
     return not _is_on("jitCompile")
 
 
 def set_mm_bmm_format_nd(is_nd: bool = True) -> None:
+    """On the chip, keeps the operands of matrix products in the plain format, ND."""
     _switch("MM_BMM_ND_ENABLE", is_nd)
 
 
 def get_mm_bmm_format_nd() -> bool:
+    """What `set_mm_bmm_format_nd` was last given, and True at first."""
     return _is_on("MM_BMM_ND_ENABLE", default=True)
 
 
 def use_compatible_impl(is_enable: bool) -> None:
+    """On the chip, chooses the kernels that follow PyTorch's own most closely."""
     _switch("COMPATIBLE_IMPL", is_enable)
 
 
 def are_compatible_impl_enabled() -> bool:
+    """What `use_compatible_impl` was last given, and False at first."""
     return _is_on("COMPATIBLE_IMPL")
 
 
@@ -73,10 +79,12 @@ def set_deterministic_level(level: int) -> None:
 
 
 def enable_deterministic_with_backward(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns `tensor` itself: results always repeat, backward too."""
     return tensor
 
 
 def disable_deterministic_with_backward(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns `tensor` itself, and results still repeat."""
     return tensor
 
 
@@ -97,6 +105,8 @@ def _set_allocator_settings(settings: str) -> None:
 
 
 class CubeMathType(enum.IntEnum):
+    """The precisions that the chip's matrix unit may use, for `matmul.cube_math_type`."""
+
     KEEP_DTYPE = 0
     ALLOW_FP32_DOWN_PRECISION = 1
     USE_FP16 = 2
@@ -128,24 +138,29 @@ def _limit_cores(owner: object, cube_num: int, vector_num: int) -> None:
 
 
 def set_device_limit(device: Device, cube_num: int = -1, vector_num: int = -1) -> None:
+    """Record how many matrix and vector cores a device may use. -1 leaves a count as it is."""
     _limit_cores(_get_device_index(device), cube_num, vector_num)
 
 
 def get_device_limit(device: Device) -> dict[str, int]:
+    """The counts of cores that `set_device_limit` recorded, or else the nominal ones."""
     chip = get_device_properties(device)
     cores = {"cube_core_num": chip.cube_core_num, "vector_core_num": chip.vector_core_num}
     return cores | _core_limits.get(_get_device_index(device), {})
 
 
 def set_stream_limit(stream: torch.Stream, cube_num: int = -1, vector_num: int = -1) -> None:
+    """Record how many matrix and vector cores a stream may use. -1 leaves a count as it is."""
     _limit_cores(stream, cube_num, vector_num)
 
 
 def get_stream_limit(stream: torch.Stream) -> dict[str, int]:
+    """The counts of cores that `set_stream_limit` recorded, or else the device's."""
     return get_device_limit(stream.device) | _core_limits.get(stream, {})
 
 
 def reset_stream_limit(stream: torch.Stream) -> None:
+    """Give `stream` its device's counts of cores again."""
     _core_limits.pop(stream, None)
 
 
@@ -163,5 +178,6 @@ class MemPool:
 
 @contextlib.contextmanager
 def use_mem_pool(pool: MemPool, device: Device = None) -> Iterator[None]:
+    """Context manager that only checks `device`: allocations still come from the one pool."""
     _get_device_index(device)
     yield

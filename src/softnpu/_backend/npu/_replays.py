@@ -24,28 +24,34 @@ class Signal:
     is_set = False
 
     def set(self) -> None:
+        """Raise the signal, and go on with every replay that waits for it."""
         self.is_set = True
         for steps, (signal, rest) in list(_waiting.items()):
             if signal is self and _waiting.pop(steps, None) is not None:
                 _advance(steps, rest)
 
     def clear(self) -> None:
+        """Lower the signal, so that the next replay waits again."""
         self.is_set = False
 
     def check(self) -> "Signal | None":
+        """A gate that is open while the signal is raised."""
         return None if self.is_set else self
 
     def take(self) -> "Signal | None":
+        """A gate that lets one replay through for each `set`."""
         missing = self.check()
         self.clear()
         return missing
 
 
 def start_listening(gates: dict[int, Gate]) -> None:
+    """Collect in `gates`, by segment, those that the capture under way meets."""
     _captured_gates.append(gates)
 
 
 def stop_listening() -> None:
+    """Let go of the gates of a capture that has ended."""
     _captured_gates.clear()
 
 
@@ -59,6 +65,7 @@ def run_or_capture(gate: Gate) -> None:
 
 
 def replay(steps: _C.Graph, segments: int, gates: dict[int, Gate]) -> None:
+    """Run the segments on the current stream, up to the first gate that is shut."""
     stream = torch._C._accelerator_getStream(_C.current_device())
 
     def run() -> Iterator[Signal]:
@@ -75,10 +82,12 @@ def replay(steps: _C.Graph, segments: int, gates: dict[int, Gate]) -> None:
 
 
 def abandon(steps: _C.Graph) -> None:
+    """Drop the rest of a replay of `steps`, if one waits."""
     _waiting.pop(steps, None)
 
 
 def check_none_waits() -> None:
+    """Raise where the chip would hang: the host waits for a replay that waits for the host."""
     if _waiting:
         _refuse("synchronize()")
 

@@ -20,6 +20,7 @@ def _rebuild(host: torch.UntypedStorage, index: int) -> torch.UntypedStorage:
 
 
 def reduce_storage(storage: torch.UntypedStorage) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """How to rebuild `storage` in another process. Its bytes move to shared memory first."""
     if storage.device.type != "npu":
         return reductions.reduce_storage(storage)  # type: ignore[no-any-return]
     if storage.nbytes() == 0:

@@ -38,6 +38,8 @@ def graph_pool_handle() -> Pool:
 
 
 class NPUGraph:
+    """Captured work that can be replayed, like a `torch.cuda.CUDAGraph`. See `graph`."""
+
     def __init__(self) -> None:
         self.auto_dispatch_capture = False
         self._lock = threading.RLock()
@@ -60,6 +62,7 @@ class NPUGraph:
         _replays.start_listening(capture.gates)
 
     def capture_end(self) -> None:
+        """Stop recording. The current stream must be the one that the capture began on."""
         capture = self._capture
         if capture is None or capture is not _Recording.capture:
             raise RuntimeError("capture_end() needs a capture_begin() on the same graph.")
@@ -73,6 +76,7 @@ class NPUGraph:
             capture.find_updatable()
 
     def replay(self) -> None:
+        """Run the captured work again, on whatever its tensors now hold."""
         with self._lock:
             capture = self._finished("replay")
             _replays.replay(capture.steps, capture.segments, capture.gates)
@@ -84,6 +88,7 @@ class NPUGraph:
         self._capture = None
 
     def pool(self) -> Pool:
+        """The handle that another capture passes as `pool` to share this one's memory."""
         return self._finished("pool").pool
 
     def register_generator_state(self, generator: torch.Generator) -> None:
@@ -200,6 +205,7 @@ def graph_task_group_begin(stream: Stream) -> None:
 
 
 def graph_task_group_end(stream: Stream) -> _TaskGroup:
+    """Close the run of calls, and return the handle for `graph_task_update_begin`."""
     group = _Recording.group
     if group is None:
         raise RuntimeError("graph_task_group_end() needs a graph_task_group_begin().")
@@ -218,6 +224,7 @@ def graph_task_update_begin(stream: Stream, handle: _TaskGroup) -> None:
 
 
 def graph_task_update_end(stream: Stream) -> None:
+    """Finish the replacement. Later replays run the new calls."""
     if not _Recording.is_update:
         raise RuntimeError("graph_task_update_end() needs a graph_task_update_begin().")
     _C.end_recording()

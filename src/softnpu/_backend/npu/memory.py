@@ -70,6 +70,7 @@ def _format_bytes(count: float) -> str:
 
 
 def memory_stats_as_nested_dict(device: Device = None) -> dict[str, Any]:
+    """The figures of `memory_stats`, with a level for each dotted part of a key."""
     return torch._C._accelerator_getDeviceStats(_started(device))
 
 
@@ -85,30 +86,37 @@ def _bytes(device: Device, kind: str, field: str) -> int:
 
 
 def memory_allocated(device: Device = None) -> int:
+    """The bytes that live tensors take on the device."""
     return _bytes(device, "allocated", "current")
 
 
 def max_memory_allocated(device: Device = None) -> int:
+    """The peak of `memory_allocated` since the start, or `reset_peak_memory_stats`."""
     return _bytes(device, "allocated", "peak")
 
 
 def memory_reserved(device: Device = None) -> int:
+    """The bytes that the caching allocator holds, in use or free."""
     return _bytes(device, "reserved", "current")
 
 
 def max_memory_reserved(device: Device = None) -> int:
+    """The peak of `memory_reserved` since the start, or `reset_peak_memory_stats`."""
     return _bytes(device, "reserved", "peak")
 
 
 def reset_peak_memory_stats(device: Device = None) -> None:
+    """Start every peak in `memory_stats` again from its current value."""
     torch._C._accelerator_resetPeakStats(_started(device))
 
 
 def reset_accumulated_memory_stats(device: Device = None) -> None:
+    """Zero the "allocated" and "freed" totals in `memory_stats`."""
     torch._C._accelerator_resetAccumulatedStats(_started(device))
 
 
 def empty_cache() -> None:
+    """Give the caching allocator's free blocks back to the system."""
     if _C.is_initialized():
         torch._C._accelerator_emptyCache()
 
@@ -126,14 +134,17 @@ def mem_get_info(device: Device = None) -> tuple[int, int]:
 
 
 def get_per_process_memory_fraction(device: Device = None) -> float:
+    """The share of the device's memory that this process may take, at first 1."""
     return _C.memory_fraction(_started(device))
 
 
 def set_per_process_memory_fraction(fraction: float, device: Device = None) -> None:
+    """Make allocations run out of memory beyond this share of the device's total."""
     _C.set_memory_fraction(_started(device), fraction)
 
 
 def get_allocator_backend() -> str:
+    """Always "native", PyTorch's name for a caching allocator of its own."""
     return "native"
 
 
@@ -145,6 +156,7 @@ def caching_allocator_alloc(size: int, device: Device = None, stream: object = N
 
 
 def caching_allocator_delete(mem_ptr: int) -> None:
+    """Free an address that `caching_allocator_alloc` returned."""
     if _raw_allocations.pop(mem_ptr, None) is None and mem_ptr:
         raise ValueError(f"{mem_ptr:#x} is not an address from caching_allocator_alloc")
 
@@ -217,12 +229,15 @@ def host_memory_stats_as_nested_dict() -> dict[str, Any]:
 
 
 def host_memory_stats() -> OrderedDict[str, Any]:
+    """Statistics of pinned memory, under dotted keys such as "allocated_bytes.peak"."""
     return _flattened(host_memory_stats_as_nested_dict())
 
 
 def reset_accumulated_host_memory_stats() -> None:
+    """Zero the "allocated" and "freed" totals in `host_memory_stats`."""
     _C.reset_pinned_totals()
 
 
 def reset_peak_host_memory_stats() -> None:
+    """Start every peak in `host_memory_stats` again from its current value."""
     _C.reset_pinned_peaks()

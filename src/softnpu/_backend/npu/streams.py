@@ -47,6 +47,7 @@ class Stream(torch.Stream):
 
     @property
     def npu_stream(self) -> int:
+        """The handle that `ExternalStream` takes. It is a number here, and no address."""
         return self.stream_id
 
     @property
@@ -54,11 +55,13 @@ class Stream(torch.Stream):
         return ctypes.c_void_p(self.npu_stream)
 
     def record_event(self, event: torch.Event | None = None) -> torch.Event:
+        """Record `event`, or a new one, after the work so far on this stream, and return it."""
         event = Event() if event is None else event
         event.record(self)
         return event
 
     def wait_event(self, event: torch.Event) -> None:
+        """Order this stream's later work after `event`, without blocking the host."""
         event.wait(self)
 
     def __repr__(self) -> str:
@@ -81,6 +84,8 @@ def _stream_with_id(kind: type[Stream], stream_id: int, index: int) -> Any:
 
 
 class Event(torch.Event):
+    """A point in a stream's work, to wait for or to time. It cannot pass between processes."""
+
     def __new__(
         cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
     ) -> "Event":
@@ -106,23 +111,28 @@ class ExternalEvent(Event):
         self._signal = _replays.Signal()
 
     def record(self, stream: torch.Stream | None = None) -> None:
+        """Set the event, which lets the replays that wait for it go on."""
         super().record(current_stream() if stream is None else stream)
         _replays.run_or_capture(self._signal.set)
 
     def wait(self, stream: torch.Stream | None = None) -> None:
+        """Order `stream` after the event. If captured, a replay pauses here until it is set."""
         super().wait(current_stream() if stream is None else stream)
         _replays.run_or_capture(self._signal.check)
 
     def reset(self, stream: torch.Stream | None = None) -> None:
+        """Clear the event, so that a replay pauses at its next wait."""
         _replays.run_or_capture(self._signal.clear)
 
 
 def current_stream(device: Device = None) -> Stream:
+    """The stream that this thread's work on `device` goes to."""
     index = _get_device_index(device)
     return _stream_with_id(Stream, torch._C._accelerator_getStream(index).stream_id, index)  # type: ignore[no-any-return]
 
 
 def default_stream(device: Device = None) -> Stream:
+    """The stream that a device's work goes to until another is selected."""
     return _stream_with_id(Stream, 0, _get_device_index(device))  # type: ignore[no-any-return]
 
 
@@ -165,4 +175,5 @@ class StreamContext:
 
 
 def stream(stream: torch.Stream | None) -> StreamContext:
+    """Context manager that sends the block's work to `stream`. None does nothing."""
     return StreamContext(stream)

@@ -61,4 +61,5 @@ def is_support_inf_nan() -> bool:
 
 
 def npu_check_overflow(grad: torch.Tensor | float) -> bool:
+    """Whether `grad` holds an infinity or a NaN."""
     return not torch.as_tensor(grad).isfinite().all()

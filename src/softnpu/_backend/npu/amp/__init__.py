@@ -12,6 +12,8 @@ custom_bwd = functools.partial(torch.amp.custom_bwd, device_type="npu")
 
 
 class autocast(torch.amp.autocast):
+    """`torch.autocast("npu")`, as a context manager or a decorator. The default is float16."""
+
     def __new__(
         cls, enabled: bool = True, dtype: torch.dtype = torch.float16, cache_enabled: bool = True
     ) -> Any:
@@ -42,13 +44,16 @@ class GradScaler(torch.amp.GradScaler):
         self._dynamic = dynamic
 
     def update(self, new_scale: float | torch.Tensor | None = None) -> None:
+        """End an iteration: adjust the scale if it is dynamic, or set it to `new_scale`."""
         keeps_scale = new_scale is None and not self._dynamic
         super().update(self.get_scale() if keeps_scale else new_scale)
 
     def state_dict(self) -> dict[str, Any]:
+        """PyTorch's entries and "dynamic", or nothing if the scaler is disabled."""
         state = super().state_dict()
         return state | {"dynamic": self._dynamic} if state else state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Also takes the state of PyTorch's own scaler, which counts as dynamic."""
         super().load_state_dict(state_dict)
         self._dynamic = state_dict.get("dynamic", True)
