@@ -1,6 +1,7 @@
 """torch.compile's default backend, in few compilations. tests/clients/ has the rest."""
 
 import copy
+import gc
 import itertools
 
 import pytest
@@ -20,6 +21,7 @@ def test_training_with_dynamic_shapes_on_the_second_device():
     for rows, stance in [(5, "default"), (37, "fail_on_recompile")]:
         x, grad = torch.randn(rows, 8), torch.randn(rows, 16)
         on_device = x.to("npu:1")
+        gc.collect()  # or compiling may, and free what other tests left on these devices
         before = [torch.npu.memory_allocated(index) for index in (0, 1)]
         with torch.compiler.set_stance(stance):
             output = compiled(on_device)
