@@ -1,4 +1,4 @@
-// What the checker finds. src/softnpu/checker/ puts it into words.
+// What the checker finds. python/check_events.cpp hands it to the rules, which put it into words.
 #pragma once
 
 #include <c10/core/ScalarType.h>

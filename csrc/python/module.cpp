@@ -33,6 +33,24 @@ c10::DeviceIndex device_index(int64_t index) {
   return runtime::checked_index(static_cast<c10::DeviceIndex>(index));
 }
 
+// The names point into Python's strings, so the references to those are never given back.
+void load_chip_table() {
+  const auto name_of = [](py::handle chip) {
+    return std::string_view(PyUnicode_AsUTF8(py::str(chip.attr("name")).release().ptr()));
+  };
+  const py::module_ chips = py::module_::import("softnpu.chips");
+  runtime::ChipTable table{.default_name = name_of(chips.attr("DEFAULT"))};
+  for (const py::handle chip : chips.attr("CHIPS")) {
+    table.chips.push_back({
+        .name = name_of(chip),
+        .soc_version = chip.attr("soc_version").cast<int>(),
+        .allows_internal_formats = chip.attr("family").attr("allows_internal_formats").cast<bool>(),
+        .memory_bytes = chip.attr("memory_bytes").cast<int64_t>(),
+    });
+  }
+  runtime::set_chip_table(std::move(table));
+}
+
 void bind_devices(py::module_& module) {
   module.def("initialize", [] {
     kernels::active_isa();  // so that a malformed SOFTNPU_ISA shows at once
@@ -46,12 +64,6 @@ void bind_devices(py::module_& module) {
   module.def("set_device", [](int64_t index) { runtime::set_device(device_index(index)); });
   module.def("chip_name", [] { return runtime::presented_chip().name; });
   module.def("soc_version", [] { return runtime::presented_chip().soc_version; });
-  module.def("known_chips", [] {
-    py::dict chips;
-    for (const runtime::Chip& chip : runtime::known_chips())
-      chips[py::cast(chip.name)] = py::make_tuple(chip.soc_version, chip.memory_bytes);
-    return chips;
-  });
   module.def("chip_from_environment", [] { return runtime::chip_from_environment().name; });
   module.def("memory_from_environment", runtime::memory_from_environment);
   module.def("size_in_bytes", runtime::size_in_bytes);
@@ -125,6 +137,7 @@ PYBIND11_MODULE(_C, module) {
           torch::translate_exception_to_python(error);
         }
       });
+  softnpu::python::load_chip_table();
   softnpu::bridge::register_bridge();
   softnpu::python::bind_devices(module);
   softnpu::python::bind_memory(module);

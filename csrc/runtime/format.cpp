@@ -85,10 +85,7 @@ void set_format(const c10::TensorImpl& tensor, Format format) {
 }
 
 bool internal_formats_allowed() {
-  constexpr int kFirstA2 = 220;
-  const int soc = presented_chip().soc_version;
-  const bool is_310b = soc >= 240 && soc < 250;
-  return internal_formats_choice.load().value_or(soc < kFirstA2 || is_310b);
+  return internal_formats_choice.load().value_or(presented_chip().allows_internal_formats);
 }
 
 void allow_internal_formats(bool allowed) { internal_formats_choice = allowed; }

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <filesystem>
@@ -15,28 +14,10 @@
 namespace softnpu::runtime {
 namespace {
 
-constexpr int64_t gibibytes(double count) { return static_cast<int64_t>(count * 1024) << 20; }
-
-// Usable memory as users report it for A2 and A3; for the other chips it is only nominal.
-constexpr int64_t kA2Memory = gibibytes(60.96);
-constexpr int64_t kA3Memory = gibibytes(61.27);
-constexpr auto kChips = std::to_array<Chip>({
-    {"Ascend910PremiumA", 100, gibibytes(32)}, {"Ascend910ProA", 101, gibibytes(32)},
-    {"Ascend910A", 102, gibibytes(32)},        {"Ascend910ProB", 103, gibibytes(32)},
-    {"Ascend910B", 104, gibibytes(32)},        {"Ascend310P1", 200, gibibytes(24)},
-    {"Ascend310P2", 201, gibibytes(24)},       {"Ascend310P3", 202, gibibytes(24)},
-    {"Ascend310P4", 203, gibibytes(24)},       {"Ascend310P5", 204, gibibytes(24)},
-    {"Ascend310P7", 205, gibibytes(24)},       {"Ascend910B1", 220, kA2Memory},
-    {"Ascend910B2", 221, kA2Memory},           {"Ascend910B2C", 222, kA2Memory},
-    {"Ascend910B3", 223, kA2Memory},           {"Ascend910B4", 224, gibibytes(32)},
-    {"Ascend910B4-1", 225, kA2Memory},         {"Ascend310B1", 240, gibibytes(12)},
-    {"Ascend310B2", 241, gibibytes(12)},       {"Ascend310B3", 242, gibibytes(12)},
-    {"Ascend310B4", 243, gibibytes(12)},       {"Ascend910_9391", 250, kA3Memory},
-    {"Ascend910_9392", 251, kA3Memory},        {"Ascend910_9381", 252, kA3Memory},
-    {"Ascend910_9382", 253, kA3Memory},        {"Ascend910_9372", 254, kA3Memory},
-    {"Ascend910_9362", 255, kA3Memory},        {"Ascend910_9363", 256, kA3Memory},
-    {"Ascend950", 260, gibibytes(128)},
-});
+ChipTable& chip_table() {
+  static auto* table = new ChipTable;  // never destroyed, since tensors may be freed at exit
+  return *table;
+}
 
 // An empty variable counts as unset.
 std::optional<std::string_view> variable(const char* name) {
@@ -115,7 +96,16 @@ int64_t capacity_from_environment(const Chip& chip) {
 
 }  // namespace
 
-std::span<const Chip> known_chips() { return kChips; }
+void set_chip_table(ChipTable table) { chip_table() = std::move(table); }
+
+Chip chip_named(std::string_view setting, std::string_view name) {
+  const std::vector<Chip>& chips = chip_table().chips;
+  const auto chip = std::ranges::find(chips, name, &Chip::name);
+  if (chip != chips.end()) return *chip;
+  std::string names;
+  for (const Chip& known : chips) names.append(names.empty() ? "" : ", ").append(known.name);
+  TORCH_CHECK_VALUE(false, setting, " is '", name, "', but it must be one of: ", names);
+}
 
 int64_t size_in_bytes(std::string_view setting, std::string_view text) {
   const std::optional<int64_t> bytes = parse_size(text);
@@ -131,12 +121,7 @@ std::optional<int64_t> memory_from_environment() {
 }
 
 Chip chip_from_environment() {
-  const std::string_view name = variable("SOFTNPU_CHIP").value_or("Ascend910B3");
-  const auto* chip = std::ranges::find(kChips, name, &Chip::name);
-  if (chip != kChips.end()) return *chip;
-  std::string names;
-  for (const Chip& known : kChips) names.append(names.empty() ? "" : ", ").append(known.name);
-  TORCH_CHECK_VALUE(false, "SOFTNPU_CHIP is '", name, "', but it must be one of: ", names);
+  return chip_named("SOFTNPU_CHIP", variable("SOFTNPU_CHIP").value_or(chip_table().default_name));
 }
 
 int device_count_from_environment() {

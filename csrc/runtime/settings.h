@@ -4,17 +4,24 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string_view>
+#include <vector>
 
 namespace softnpu::runtime {
 
 inline constexpr int kMaxDevices = 16;
 
+// What the runtime needs from a row of the table in src/softnpu/chips/.
 struct Chip {
   std::string_view name;
   int soc_version;
+  bool allows_internal_formats;  // until the program chooses
   int64_t memory_bytes;
+};
+
+struct ChipTable {
+  std::vector<Chip> chips;
+  std::string_view default_name;
 };
 
 struct Settings {
@@ -23,8 +30,11 @@ struct Settings {
   int64_t capacity_bytes;  // of each device
 };
 
-std::span<const Chip> known_chips();
-// Of a text such as 128MiB. The error names `setting`.
+// Once, before any chip is asked for. The names must live as long as the process.
+void set_chip_table(ChipTable table);
+
+// The errors of these two name `setting`. A size is a text such as 128MiB.
+Chip chip_named(std::string_view setting, std::string_view name);
 int64_t size_in_bytes(std::string_view setting, std::string_view text);
 
 Chip chip_from_environment();

@@ -1,4 +1,4 @@
-"""The checker's Python half: the chip's facts, the wording of findings and the reports.
+"""The checker's Python half: its rules, the facts that they apply, and the reports.
 
 Importing this package does not import torch.
 """

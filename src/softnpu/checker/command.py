@@ -12,13 +12,16 @@ import sys
 from pathlib import Path
 
 from softnpu._check_notice import VARIABLE, posted
-from softnpu.checker import launch, report_file
+from softnpu.checker import launch
 from softnpu.checker.journal import Journal
+from softnpu.checker.machine import notice_for_children
+from softnpu.checker.output import file as report_file
 from softnpu.checker.report import Report
 from softnpu.checker.settings import read_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the options that `run` takes."""
     parser.usage = "softnpu check [options] (script.py | -m module | command) [argument ...]"
     add = parser.add_argument
     add("--chip", metavar="NAME", help="A2 (the default), A3, 310P, or a name such as Ascend910B4")
@@ -88,7 +91,7 @@ def _show(report: Report, status: int) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    """Raises ValueError for bad options, before the program starts."""
+    """Check the program and return the exit status. Bad options raise ValueError beforehand."""
     command = _command_line(options)
     if options.json:
         report_file.check_replaceable(options.json, command)
@@ -99,11 +102,9 @@ def run(options: argparse.Namespace) -> int:
 def _check(command: list[str], options: argparse.Namespace) -> int:
     folders = [Path(os.path.abspath(command[2])).parent] if command[1:2] == ["--"] else []
     settings = read_settings(options.chip, options.memory, options.notes, options.ignore, folders)
-    from softnpu.checker.session import variable_for
-
     report = Report(settings, has_checked=False)
     with contextlib.closing(Journal()) as journal:
-        notice = variable_for(settings.machine, journal.path)
+        notice = notice_for_children(settings.machine, journal.path)
         with posted(notice):
             status = launch.run_program(command, os.environ | {VARIABLE: notice})
         report._read(journal.new_entries())

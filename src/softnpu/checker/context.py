@@ -21,7 +21,9 @@ def within_outer_check(
     chip: str | None, memory: str | int | None
 ) -> tuple[str | None, str | int | None]:
     """The chip and the memory default to those of a check that is running."""
-    import torch_npu  # noqa: F401
+    from softnpu import _backend
+
+    _backend.load()
     from softnpu.checker.session import running_machine
 
     if chip is None and (outer := running_machine()):
@@ -44,7 +46,7 @@ def checking(settings: Settings) -> Iterator[Journal]:
 
 
 def entries_so_far(journal: Journal) -> list[dict[str, Any]]:
-    """The new ones, with the counts and peaks that this process had held back."""
+    """The journal's new entries, with the counts and peaks that this process had held back."""
     from softnpu import _C
 
     _C.flush_checker()

@@ -1,22 +1,12 @@
-"""The rules, and what a finding holds."""
+"""What a finding holds."""
 
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-SEVERITIES = {
-    "stream-race": "error",
-    "unsynced-copy": "error",
-    "dtype": "error",
-    "rank": "error",
-    "constraint": "error",
-    "fork": "error",
-    "out-of-memory": "error",
-    "float64-cast": "warning",
-    "host-fallback": "warning",
-    "unverified": "note",
-}
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")  # the worst first
 
 
 @dataclass(frozen=True)
@@ -42,34 +32,45 @@ class Remark:
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that would go wrong on the chip, with its repeats."""
+
     rule: str
+    severity: Severity
     operator: str  # empty if no operator is at fault
     place: Line
     summary: str
-    mend: str
+    fix: str
     source: str
     topic: str  # findings of one rule and topic are repeats of each other
     remarks: tuple[Remark, ...] = ()
     library: Line = dataclasses.field(default_factory=Line)  # that `place` had called
     other_places: tuple[Line, ...] = ()  # of repeats
     count: int = 1
-    gravity: int = 0  # the first of several repeats gives the place, and the gravest the words
+    magnitude: int = 0  # the first of several repeats gives the place, and the largest the words
 
     @property
-    def severity(self) -> str:
-        return SEVERITIES[self.rule]
+    def mend(self) -> str:
+        """Another name for `fix`."""
+        return self.fix
+
+    @property
+    def gravity(self) -> int:
+        """Another name for `magnitude`."""
+        return self.magnitude
 
     @property
     def file(self) -> str:
+        """The absolute path of `place`, or "" if that is not known."""
         return self.place.file
 
     @property
     def line(self) -> int:
+        """The number of `place`, from 1."""
         return self.place.number
 
     @property
     def names(self) -> set[str]:
-        """Those by which it can be silenced."""
+        """The names that silence it: its rule, alone or with its operator."""
         operators = {self.operator, self.operator.partition("::")[2]}
         return {self.rule} | {f"{self.rule}:{operator}" for operator in operators}
 
@@ -94,6 +95,7 @@ class Finding:
 
 
 def format_size(size: int) -> str:
+    """Write a number of bytes in the largest binary unit that fits, as in "1.50 GiB"."""
     for unit, scale in (("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if size >= scale:
             return f"{size / scale:.2f}".removesuffix(".00") + f" {unit}"

@@ -15,6 +15,7 @@ from softnpu.checker.findings import Finding
 
 
 def append(path: str, entry: dict[str, Any]) -> None:
+    """Add one line in one write, so that those of other processes do not mix with it."""
     # A child may outlive the check, and its journal.
     with contextlib.suppress(FileNotFoundError):
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
@@ -25,14 +26,17 @@ def append(path: str, entry: dict[str, Any]) -> None:
 
 
 def write_start(path: str) -> None:
+    """Record that this process has loaded the device, and is being checked."""
     append(path, {"started": os.getpid()})
 
 
 def write_finding(path: str, finding: Finding, is_silenced: bool) -> None:
+    """Record a finding. One that a comment silences is still counted."""
     append(path, {"finding": dataclasses.asdict(finding), "is_silenced": is_silenced})
 
 
 def write_peak(path: str, device: int, size: int) -> None:
+    """Record the most bytes that this process has had on a device."""
     append(path, {"device": device, "peak": size})
 
 
@@ -51,11 +55,13 @@ class Journal:
         return os.getpid() == self._owner
 
     def new_entries(self) -> Iterator[dict[str, Any]]:
+        """The whole lines that were added since the last call."""
         if self.is_owned:
             *lines, self._unfinished = (self._unfinished + self._file.read()).split(b"\n")
             yield from map(json.loads, lines)
 
     def close(self) -> None:
+        """Delete the file, unless this is a forked child."""
         if self.is_owned:
             self._file.close()
             with contextlib.suppress(FileNotFoundError):

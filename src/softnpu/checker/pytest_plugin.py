@@ -13,6 +13,7 @@ _AnyReport = pytest.TestReport | pytest.CollectReport
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add `--npu-check` and the options that go with it."""
     add = parser.getgroup("softnpu").addoption
     add("--npu-check", action="store_true", help="fail the tests that would fail on the chip")
     add("--npu-chip", metavar="NAME", help="as softnpu check's --chip")
@@ -20,14 +21,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--npu-notes", action="store_true", help="as softnpu check's --notes")
 
 
-# Before the first conftest.py is imported, which may already ask for the chip's name.
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Start before the first conftest.py, which may already ask for the chip's name."""
     _start(early_config, early_config.known_args_namespace)
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    _start(config, config.option)  # if the plugin itself was loaded by a conftest.py
+    """Start now, if the plugin itself was loaded by a conftest.py."""
+    _start(config, config.option)
 
 
 def _start(config: pytest.Config, options: Any) -> None:
@@ -63,8 +65,8 @@ class _Checker:
         self.journal = stack.enter_context(checking(settings))
 
     def _new_errors(self) -> str:
-        from softnpu.checker import text
         from softnpu.checker.context import entries_so_far
+        from softnpu.checker.output import text
         from softnpu.checker.report import Report
 
         entries = entries_so_far(self.journal)

@@ -1,15 +1,15 @@
-"""The outcome of a check."""
+"""The report of a check, which gathers the findings of all its processes."""
 
 import dataclasses
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from softnpu.checker import text
-from softnpu.checker.findings import Finding
+from softnpu.checker.findings import SEVERITIES, Finding, Severity
+from softnpu.checker.output import json, text
+from softnpu.checker.output.outcome import Outcome
 from softnpu.checker.settings import Settings
 
-FORMAT_VERSION = 1
 _PLACES_KEPT = 20
 
 
@@ -31,10 +31,12 @@ class Report:
 
     @property
     def errors(self) -> list[Finding]:
+        """The findings that would fail on the chip."""
         return self._with_severity("error")
 
     @property
     def warnings(self) -> list[Finding]:
+        """The findings that would run on the chip, but slowly or with less precision."""
         return self._with_severity("warning")
 
     @property
@@ -43,36 +45,31 @@ class Report:
         return max(self.peak_memory_by_device.values(), default=0)
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "format_version": FORMAT_VERSION,
-            "chip": self.chip,
-            "findings": [_fields_of(finding) for finding in self.findings],
-            "checked": self._has_checked,
-            "notes": len(self._with_severity("note")),
-            "silenced": len(self._silenced),
-            "memory_bytes": self._settings.machine.memory,
-            "peak_memory_bytes": self.peak_memory_bytes,
-            "peak_memory_bytes_by_device": self.peak_memory_by_device,
-        }
+        """What `softnpu check --json` writes, as a dictionary."""
+        return json.render(self._outcome())
+
+    def to_text(self, colour: bool = False) -> str:
+        """What `softnpu check` prints."""
+        return text.render(self._outcome(), colour)
 
     def __str__(self) -> str:
         return self.to_text()
 
-    def to_text(self, colour: bool = False) -> str:
-        if not self._has_checked:
-            return "softnpu: nothing was checked, since no process of the program loaded the device"
-        counts = {name: len(self._with_severity(name)) for name in ("error", "warning", "note")}
-        parts = [text.describe(finding, colour) for finding in self.findings]
-        parts.append(
-            text.tally(self.chip, counts, len(self._silenced), self._settings.notes, colour)
+    def _outcome(self) -> Outcome:
+        return Outcome(
+            machine=self._settings.machine,
+            has_checked=self._has_checked,
+            findings=self.findings,
+            counts={severity: len(self._with_severity(severity)) for severity in SEVERITIES},
+            silenced=len(self._silenced),
+            peak_memory_bytes=self.peak_memory_bytes,
+            peak_memory_by_device=self.peak_memory_by_device,
         )
-        peaks = text.peaks(self.peak_memory_by_device, self._settings.machine.memory)
-        return "\n\n".join(parts) + "\n" + peaks
 
     def _show(self) -> None:
         print(self.to_text(text.wants_colour(sys.stderr)), file=sys.stderr)
 
-    def _with_severity(self, severity: str) -> list[Finding]:
+    def _with_severity(self, severity: Severity) -> list[Finding]:
         return [it for it in self._shown.values() if it.severity == severity]
 
     def _read(self, entries: Iterable[Mapping[str, Any]]) -> None:
@@ -100,19 +97,11 @@ class Report:
                 if is_new and len(places) < _PLACES_KEPT:
                     places += (place,)
             count = first.count + finding.count
-            if finding.gravity > first.gravity:
+            if finding.magnitude > first.magnitude:
                 first = dataclasses.replace(
-                    first, summary=finding.summary, remarks=finding.remarks, gravity=finding.gravity
+                    first,
+                    summary=finding.summary,
+                    remarks=finding.remarks,
+                    magnitude=finding.magnitude,
                 )
             self._shown[key] = dataclasses.replace(first, count=count, other_places=places)
-
-
-def _fields_of(finding: Finding) -> dict[str, Any]:
-    names = ("rule", "severity", "operator", "file", "line", "count", "message", "source", "mend")
-    related = [(remark.line, remark.text) for remark in finding.remarks]
-    libraries = [finding.library, *(remark.library for remark in finding.remarks)]
-    related += [(line, "inside this library") for line in libraries if line.file]
-    related += [(place, "repeated here") for place in finding.other_places]
-    return {name: getattr(finding, name) for name in names} | {
-        "related": [{"file": it.file, "line": it.number, "message": why} for it, why in related]
-    }

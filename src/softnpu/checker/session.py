@@ -1,62 +1,49 @@
 """Runs the checker in this process, and answers the questions of csrc/check/."""
 
 import atexit
-import dataclasses
 import functools
-import json
 import os
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from softnpu import _C
+from softnpu import _C, chips
 from softnpu._check_notice import VARIABLE
-from softnpu.checker import facts, journal, program, support, switches, wording
-from softnpu.checker.findings import SEVERITIES, Finding, Remark
-from softnpu.checker.settings import Machine, default_machine
+from softnpu.checker import comments, journal, memory_errors, switches
+from softnpu.checker.events import Event, FaultyCall
+from softnpu.checker.judge import Verdict, describe, judge_call, judge_event
+from softnpu.checker.machine import Machine, default_machine, notice_for_children, read_notice
+from softnpu.checker.rules import all_rules
 
 _running: list["Session"] = []  # only the last gets findings
 # By their hashes, and for the whole process, since a thread may report one as a session ends.
-_verdicts: dict[int, support.Verdict] = {}
-
-
-def variable_for(machine: Machine, path: str) -> str:
-    return json.dumps({"machine": dataclasses.asdict(machine), "journal": path, "set": _chosen()})
-
-
-def _chosen() -> list[str | None]:
-    return [os.environ.get(name) for name in ("SOFTNPU_CHIP", "SOFTNPU_MEMORY")]
-
-
-def _inherited(given: Mapping[str, Any]) -> Machine:
-    """The parent's machine, unless this process was started with variables of its own."""
-    machine = Machine(**given["machine"])
-    if _chosen() == given["set"]:
-        return machine
-    return default_machine(machine.chip if _chosen()[0] == given["set"][0] else None)
+_verdicts: dict[int, Verdict] = {}
 
 
 def running_machine() -> Machine | None:
+    """The machine of the innermost check in this process, if there is one."""
     return _running[-1].machine if _running and _running[-1].journal else None
 
 
 def running_journal() -> str | None:
+    """The file that the innermost check in this process reports to, if there is one."""
     return _running[-1].journal if _running else None
 
 
 class Session:
-    """Without a journal, it only serves upstream's switches."""
+    """One check in one process. Without a journal, it only serves upstream's switches."""
 
-    describe = staticmethod(support.describe)
-    owner_of = staticmethod(program.owner_of)
+    describe = staticmethod(describe)
 
     def __init__(self, machine: Machine, journal: str | None) -> None:
         self.machine = machine
         self.journal = journal
-        self._judge = support.Judge(machine.family, machine.chip)
+        self._chip = chips.named(machine.chip)
         self._outer_variable: str | None = None
 
     def start(self) -> None:
+        """Take all findings from now on, those of new child processes too."""
+        all_rules()  # imported here, and not in the middle of one of the program's operators
         _watch_the_process()
         if _running:
             _C.flush_checker()
@@ -64,10 +51,11 @@ class Session:
         if self.journal:
             journal.write_start(self.journal)
             self._outer_variable = os.environ.get(VARIABLE)
-            os.environ[VARIABLE] = variable_for(self.machine, self.journal)
+            os.environ[VARIABLE] = notice_for_children(self.machine, self.journal)
         self._take_over()
 
     def stop(self) -> None:
+        """Hand back to the enclosing check, or turn the checker off."""
         if self not in _running:
             return
         _C.flush_checker()
@@ -83,65 +71,50 @@ class Session:
             _C.stop_checker()
 
     def _take_over(self) -> None:
-        family = self._judge.family
-        _C.start_checker(self, self.machine.chip, self.machine.memory, family.max_rank)
-
-    @staticmethod
-    def tensor(shape: list[int], *rest: Any) -> facts.Tensor:
-        return facts.Tensor(tuple(shape), *rest)
+        _C.start_checker(self, self._chip.name, self.machine.memory, self._chip.family.max_rank)
 
     def catches_out_of_memory(self) -> bool:
-        return self.journal is not None and program.catches_out_of_memory()
+        """Whether a request beyond the chip's memory should raise, as the program expects."""
+        return self.journal is not None and memory_errors.catches_out_of_memory()
 
     def judge(
-        self, name: str, overload: str, arguments: Mapping[str, Any], *flags: bool
+        self,
+        operator: str,
+        overload: str,
+        arguments: Mapping[str, Any],
+        is_kernel: bool,
+        is_outermost: bool,
     ) -> list[int]:
-        verdicts = self._judge.verdicts(name, overload, arguments, *flags)
+        """Judge a new kind of call. Each number comes back in a `FaultyCall`, for all its like."""
+        verdicts = judge_call(
+            operator,
+            overload,
+            arguments,
+            self._chip,
+            is_kernel=is_kernel,
+            is_outermost=is_outermost,
+        )
         _verdicts.update({hash(verdict): verdict for verdict in verdicts})
         return [hash(verdict) for verdict in verdicts]
 
-    def report(
-        self, kind: str, count: int, action: Any, earlier: list[Any], detail: Any
-    ) -> Exception | None:
-        finding = dataclasses.replace(self._word(kind, [action, *earlier], detail), count=count)
-        # A free is no fault until the memory is used again; only upstream's sanitizer says so.
-        if self.journal and kind != "unrecorded":
+    def report(self, event: Event, count: int) -> Exception | None:
+        """Record an event that happened `count` times. Returns the error for its call to raise."""
+        verdict = _verdicts[event.verdict] if isinstance(event, FaultyCall) else judge_event(event)
+        problem = verdict.problem
+        finding = verdict.rule.finding(problem, event.action, count)
+        if self.journal and problem.is_reported:
             _flush_when_worker_ends(os.getpid())
-            journal.write_finding(self.journal, *_after_comments(finding))
-        return switches.answer(kind, finding)
+            journal.write_finding(
+                self.journal, comments.with_misspellings(finding), comments.is_silenced(finding)
+            )
+        return problem.switch(finding) if problem.switch else None
 
     def report_peak(self, device: int, size: int) -> None:
+        """Record a device's new peak in bytes, which counts for the enclosing checks too."""
         _flush_when_worker_ends(os.getpid())
         for session in _running:
             if session.journal:
                 journal.write_peak(session.journal, device, size)
-
-    def _word(self, kind: str, native_actions: list[Any], detail: Any) -> Finding:
-        actions = [wording.Action.from_native(fields) for fields in native_actions]
-        match kind:
-            case "fact":
-                return wording.fact(actions[0], _verdicts[detail])
-            case "rank":
-                return wording.rank(actions[0], detail, self._judge.family.max_rank)
-            case "shortage":
-                return wording.shortage(actions[0], *detail)
-        finding: Finding = getattr(wording, kind)(*actions)
-        return finding
-
-
-def _after_comments(finding: Finding) -> tuple[Finding, bool]:
-    """The finding, with a remark on each misspelt rule, and whether it is silenced."""
-    is_pair = finding.rule in ("stream-race", "unsynced-copy")
-    lines = [finding.place, finding.library]
-    lines += [line for it in finding.remarks if is_pair for line in (it.line, it.library)]
-    names = {name: line for line in lines for name in sorted(program.silenced_at(line))}
-    misspelt = tuple(
-        Remark(f"the comment names {name!r}, which is no rule", line)
-        for name, line in names.items()
-        if name and name.partition(":")[0] not in SEVERITIES
-    )
-    is_silenced = "" in names or not finding.names.isdisjoint(names)
-    return dataclasses.replace(finding, remarks=finding.remarks + misspelt), is_silenced
 
 
 def _flush() -> None:
@@ -169,18 +142,13 @@ def _flush_when_worker_ends(process: int) -> None:
 
 
 def start_from_environment(posted: str | None) -> None:
-    """`posted` stands in for the variable, where the environment was cleared."""
+    """Join a parent's check, or serve upstream's switches, if the environment asks for either.
+
+    `posted` stands in for SOFTNPU_CHECK, where the environment was cleared.
+    """
     if switches.any_is_on():
         _C.allow_refusals()
-    if text := posted or os.environ.get(VARIABLE):
-        try:
-            given = json.loads(text)
-            path = given["journal"]
-        except (LookupError, TypeError, ValueError):
-            raise ValueError(
-                f"{VARIABLE} is for softnpu's own use. Unset it, and run `softnpu check`."
-            ) from None
-        is_cleared = posted and not any(_chosen())
-        Session(Machine(**given["machine"]) if is_cleared else _inherited(given), path).start()
+    if notice := posted or os.environ.get(VARIABLE):
+        Session(*read_notice(notice, was_cleared=bool(posted))).start()
     elif switches.any_is_on():
         Session(default_machine(), None).start()

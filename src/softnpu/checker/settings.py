@@ -9,60 +9,33 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from softnpu.checker import facts
-from softnpu.checker.findings import SEVERITIES, Finding
+from softnpu.checker.findings import Finding
+from softnpu.checker.machine import Machine, default_machine
+from softnpu.checker.rules import all_rules
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-# As the chips are sold. The SoC that calls itself Ascend910B is an older one.
-_TRADE_NAMES = {"910b": "a2", "910c": "a3"}
 _TYPES = {"chip": str, "memory": str | int, "notes": bool, "ignore": list, "per-file-ignores": dict}
 
 
 @dataclass(frozen=True)
-class Machine:
-    chip: str
-    memory: int  # of each device
-
-    @property
-    def family(self) -> facts.Family:
-        version, _ = _native().known_chips()[self.chip]
-        return next(it for it in facts.families() if version in it.soc_versions)
-
-
-@dataclass(frozen=True)
 class Settings:
+    """What to check against, and which findings to show."""
+
     machine: Machine
     notes: bool = False
     ignored: tuple[tuple[str, str], ...] = ()  # patterns of files, each with a finding's name
 
     def ignores(self, finding: Finding) -> bool:
+        """Whether an option or pyproject.toml silences it."""
         files = finding.file, os.path.realpath(finding.file)
         return any(
             name in finding.names and fnmatch.filter(files, pattern)
             for pattern, name in self.ignored
         )
-
-
-def _native() -> Any:
-    import torch_npu  # noqa: F401
-    from softnpu import _C
-
-    return _C
-
-
-def _chip_named(name: str) -> str:
-    chips = _native().known_chips()
-    names = {family.name.lower(): family.example for family in facts.families()}
-    names |= {chip.lower().removeprefix("ascend"): chip for chip in chips}
-    names |= {chip.lower(): chip for chip in chips}
-    names |= {trade: names[family] for trade, family in _TRADE_NAMES.items()}
-    if (chip := names.get(name.lower())) is None:
-        raise ValueError(f"unknown chip {name!r}; use A2, A3, 310P or one of: {', '.join(chips)}")
-    return str(chip)
 
 
 def _ignored(entries: Iterable[object], files: str, origin: str) -> list[tuple[str, str]]:
@@ -71,8 +44,8 @@ def _ignored(entries: Iterable[object], files: str, origin: str) -> list[tuple[s
     ignored = []
     for entry in entries:
         rule = str(entry).partition(":")[0]
-        if rule not in SEVERITIES:
-            raise ValueError(f"unknown rule {rule!r} in {origin}; use {', '.join(SEVERITIES)}")
+        if rule not in all_rules():
+            raise ValueError(f"unknown rule {rule!r} in {origin}; use {', '.join(all_rules())}")
         ignored.append((files, str(entry)))
     return ignored
 
@@ -115,14 +88,6 @@ def _project_table(starts: Iterable[Path]) -> tuple[Path, Mapping[str, Any]]:
     return Path(), {}
 
 
-def default_machine(chip: str | None = None, memory: str | int | None = None) -> Machine:
-    native = _native()
-    name = native.chip_from_environment() if chip is None else _chip_named(chip)
-    if memory is not None:
-        return Machine(name, native.size_in_bytes("the memory", str(memory)))
-    return Machine(name, native.memory_from_environment() or native.known_chips()[name][1])
-
-
 def read_settings(
     chip: str | None = None,
     memory: str | int | None = None,
@@ -131,6 +96,8 @@ def read_settings(
     folders: Iterable[Path] = (),
 ) -> Settings:
     """Arguments come before variables, and those before pyproject.toml. Raises ValueError."""
+    from softnpu import _backend
+
     file, table = _project_table([*folders, Path.cwd()])
     if chip is None and not os.environ.get("SOFTNPU_CHIP"):
         chip = table.get("chip")
@@ -140,6 +107,7 @@ def read_settings(
     for files, entries in table.get("per-file-ignores", {}).items():
         for pattern in _spellings(files, file.parent):
             ignored += _ignored(entries, pattern, f"{file} ({files})")
+    _backend.load()
     return Settings(
         default_machine(chip, memory), notes or table.get("notes", False), tuple(ignored)
     )

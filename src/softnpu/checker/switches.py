@@ -1,11 +1,14 @@
-"""Upstream's two variables that turn a finding into an exception at its call."""
+"""Upstream's two variables that turn a finding into an exception at its call.
+
+A rule names one of these functions as a problem's `switch`. It returns the error to raise, if any.
+"""
 
 import functools
 import os
 import sys
 
-from softnpu.checker import text
 from softnpu.checker.findings import Finding
+from softnpu.checker.output import text
 
 _SANITIZER = "TORCH_NPU_SANITIZER"
 _NO_FALLBACK = "TORCH_NPU_FALLBACK_CPU_DISABLE"
@@ -20,19 +23,33 @@ def _is_on(variable: str) -> bool:
     return value != "0"
 
 
-# Read once, when torch_npu is imported.
 def any_is_on() -> bool:
+    """Read both variables, once, when the device is loaded. A bad value raises ValueError."""
     return _is_on(_SANITIZER) | _is_on(_NO_FALLBACK)
 
 
-def answer(kind: str, finding: Finding) -> Exception | None:
-    """The error that the call is to raise."""
-    if finding.rule == "host-fallback" and _is_on(_NO_FALLBACK):
-        return RuntimeError(f"{finding.summary}. CPU fallback is disabled by {_NO_FALLBACK}=1.")
-    if kind not in ("race", "unrecorded") or not _is_on(_SANITIZER):
+def refuse_fallback(finding: Finding) -> Exception | None:
+    """Refuse the call if the fallback to the host is disabled."""
+    if not _is_on(_NO_FALLBACK):
+        return None
+    return RuntimeError(f"{finding.summary}. CPU fallback is disabled by {_NO_FALLBACK}=1.")
+
+
+def _as_race(finding: Finding) -> str:
+    return f"NPUSanitizer found a possible data race.\n{text.describe(finding)}"
+
+
+def print_race(finding: Finding) -> None:
+    """Print the finding if the sanitizer is on, and let the program go on."""
+    if _is_on(_SANITIZER):
+        print(_as_race(finding), file=sys.stderr)
+
+
+def refuse_race(finding: Finding) -> Exception | None:
+    """Print the finding and refuse the call, if the sanitizer is on."""
+    if not _is_on(_SANITIZER):
         return None
     from torch.cuda._sanitizer import CUDASanitizerErrors, SynchronizationError
 
-    described = f"NPUSanitizer found a possible data race.\n{text.describe(finding)}"
-    print(described, file=sys.stderr)
-    return CUDASanitizerErrors([SynchronizationError(described)]) if kind == "race" else None
+    print_race(finding)
+    return CUDASanitizerErrors([SynchronizationError(_as_race(finding))])

@@ -1,16 +1,17 @@
-"""Findings as a compiler would print them."""
+"""The report for people: findings as a compiler would print them."""
 
 import os
-from collections.abc import Mapping
 from typing import TextIO
 
 from softnpu.checker.findings import Finding, Line, format_size
+from softnpu.checker.output.outcome import Outcome
 
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "1;36", "bold": "1", "margin": "34"}
 _PLACES_SHOWN = 3
 
 
 def wants_colour(stream: TextIO) -> bool:
+    """Whether this is a terminal whose user has not turned colour off."""
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
@@ -30,6 +31,8 @@ def _counted(count: int, noun: str) -> str:
 
 
 def describe(finding: Finding, colour: bool = False) -> str:
+    """One finding, with the lines of code that it points to."""
+
     def quoted(line: Line) -> list[str]:
         return (
             [f"{_styled(f'{line.number:6} |', 'margin', colour)} {line.code}"] if line.code else []
@@ -52,23 +55,31 @@ def describe(finding: Finding, colour: bool = False) -> str:
     if others := finding.other_places:
         more = " and more" if len(others) > _PLACES_SHOWN else ""
         lines.append(labelled("also at", ", ".join(map(_short, others[:_PLACES_SHOWN])) + more))
-    return "\n".join([*lines, labelled("mend", finding.mend), labelled("source", finding.source)])
+    return "\n".join([*lines, labelled("fix", finding.fix), labelled("source", finding.source)])
 
 
-def tally(
-    chip: str, counts: Mapping[str, int], silenced: int, shows_notes: bool, colour: bool
-) -> str:
+def _tally(outcome: Outcome) -> str:
+    counts = outcome.counts
     parts = [_counted(count, name) for name, count in counts.items() if count or name != "note"]
-    if counts["note"] and not shows_notes:
+    if len(outcome.findings) < sum(counts.values()):
         parts[-1] += " (not shown)"
-    if silenced:
-        parts.append(f"{silenced} silenced")
-    return _styled(f"softnpu: {', '.join(parts)} for the {chip}", "bold", colour)
+    if outcome.silenced:
+        parts.append(f"{outcome.silenced} silenced")
+    return f"softnpu: {', '.join(parts)} for the {outcome.machine.chip}"
 
 
-def peaks(by_device: Mapping[str, int], memory: int) -> str:
+def _peaks(outcome: Outcome) -> str:
     lines = [
-        f"Peak memory of {device}: {format_size(peak)} of {format_size(memory)}"
-        for device, peak in by_device.items()
+        f"Peak memory of {device}: {format_size(peak)} of {format_size(outcome.machine.memory)}"
+        for device, peak in outcome.peak_memory_by_device.items()
     ]
     return "\n".join(lines) or "Peak memory: no tensor was on a device"
+
+
+def render(outcome: Outcome, colour: bool = False) -> str:
+    """The whole report: the findings, their counts and the peak memory."""
+    if not outcome.has_checked:
+        return "softnpu: nothing was checked, since no process of the program loaded the device"
+    parts = [describe(finding, colour) for finding in outcome.findings]
+    parts.append(_styled(_tally(outcome), "bold", colour))
+    return "\n\n".join(parts) + "\n" + _peaks(outcome)

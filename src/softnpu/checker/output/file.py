@@ -1,4 +1,4 @@
-"""The file that `--json` names."""
+"""Writes a report to the file that an option names."""
 
 import json
 import os
@@ -25,7 +25,7 @@ def _is_report(file: Path) -> bool:
 
 
 def check_replaceable(file: Path, command: list[str]) -> None:
-    """Raises ValueError. A forgotten name after --json would make the script the report."""
+    """Raise ValueError unless the report may go there. A forgotten name would cost the script."""
     if file.is_dir() or not os.access(file if file.exists() else file.parent, os.W_OK):
         raise ValueError(f"cannot write the report to {str(file)!r}")
     if not file.exists() or _is_stream(file):
@@ -40,7 +40,7 @@ def check_replaceable(file: Path, command: list[str]) -> None:
 
 
 def write(file: Path, content: str) -> None:
-    """Whole or not at all, unless it is a stream."""
+    """Write the file whole or not at all. A stream is appended to."""
     if _is_stream(file):
         with open(file, "a") as stream:
             stream.write(content)

@@ -1,0 +1,121 @@
+"""What a file in rules/ is written with."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from softnpu.checker.calls import ALL, Call, Reads
+from softnpu.checker.events import Action, Event
+from softnpu.checker.findings import SEVERITIES, Finding, Remark, Severity
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A rule's words on one fault. With a place, it becomes a `Finding`."""
+
+    summary: str
+    fix: str
+    source: str  # the evidence that the chip fails
+    remarks: tuple[Remark, ...] = ()
+    operator: str | None = None  # the one to blame, if that is not the one that was called
+    # Problems of one rule and topic are repeats of each other: at one line, or else anywhere.
+    topic: str = ""
+    is_per_line: bool = True
+    magnitude: int = 0  # of several repeats, the largest gives the words
+    hides_others: bool = False  # the call's other problems are not worth telling
+    # What one of upstream's variables makes of it: a function of switches.py.
+    switch: Callable[[Finding], Exception | None] | None = None
+    is_reported: bool = True  # otherwise only its switch sees it
+
+
+CheckFunction = Callable[[Call], Problem | None]
+_Event = TypeVar("_Event", bound=Event)
+
+
+@dataclass(frozen=True)
+class Check:
+    """A function that judges calls, with what it has declared."""
+
+    function: CheckFunction
+    operators: frozenset[str]
+    reads: Reads
+
+    def names(self, operator: str) -> bool:
+        """Whether it asks for every call of this operator, even as a view or inside another."""
+        return operator in self.operators or ALL in self.operators
+
+
+@dataclass(eq=False)
+class Rule:
+    """A kind of finding, with the functions that find it.
+
+    `explanation` is its file's docstring: what it finds, and then two paragraphs that start with
+    "Why:" and "Fix:".
+    """
+
+    name: str
+    severity: Severity
+    explanation: str = field(repr=False)
+    blames_both_lines: bool = False  # so a comment at a remark's line silences it too
+    call_checks: list[Check] = field(default_factory=list, init=False, repr=False)
+    event_handlers: dict[type[Event], Callable[[Any], Problem]] = field(
+        default_factory=dict, init=False, repr=False
+    )
+
+    def __post_init__(self) -> None:
+        if self.severity not in SEVERITIES:
+            raise ValueError(f"the severity of {self.name} must be one of {', '.join(SEVERITIES)}")
+
+    @property
+    def finds(self) -> str:
+        """The explanation up to its "Why:", as one line."""
+        return " ".join(self.explanation.partition("\nWhy:")[0].split())
+
+    def checks(
+        self, *operators: str, values: Iterable[str] = (), shapes: Iterable[str] = ()
+    ) -> Callable[[CheckFunction], CheckFunction]:
+        """Decorate a function that takes a `Call`, and returns a `Problem` or None.
+
+        It gets every overload of `operators`, such as "aten::sort". Without any, it gets each
+        kernel, and each composite that the program calls itself. It may read the dtype, device and
+        layout of any tensor. To read more, name other arguments in `values`, and tensors whose
+        shape or contiguity matters in `shapes`. In all three, "*" stands for all.
+        """
+        if isinstance(values, str) or isinstance(shapes, str):
+            raise TypeError(f"`values` and `shapes` of {self.name} must be lists of names")
+        reads = Reads(frozenset(values), frozenset(shapes))
+
+        def add(function: CheckFunction) -> CheckFunction:
+            self.call_checks.append(Check(function, frozenset(operators), reads))
+            return function
+
+        return add
+
+    def handles(
+        self, event: type[_Event]
+    ) -> Callable[[Callable[[_Event], Problem]], Callable[[_Event], Problem]]:
+        """Decorate the function that puts one kind of event, from csrc/check/, into words."""
+
+        def add(function: Callable[[_Event], Problem]) -> Callable[[_Event], Problem]:
+            self.event_handlers[event] = function
+            return function
+
+        return add
+
+    def finding(self, problem: Problem, action: Action, count: int) -> Finding:
+        """Place a problem at the line of an action that caused it `count` times."""
+        topic = f"{problem.topic} {action.site}".lstrip() if problem.is_per_line else problem.topic
+        return Finding(
+            rule=self.name,
+            severity=self.severity,
+            operator=action.operator if problem.operator is None else problem.operator,
+            place=action.place,
+            summary=problem.summary,
+            fix=problem.fix,
+            source=problem.source,
+            topic=topic,
+            remarks=problem.remarks,
+            library=action.library,
+            count=count,
+            magnitude=problem.magnitude,
+        )

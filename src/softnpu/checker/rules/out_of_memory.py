@@ -1,0 +1,33 @@
+"""The tensors outgrow a device. The finding names the largest, and the lines that made them.
+
+Why: The chip's memory is fixed, so a request beyond it raises `torch.OutOfMemoryError`.
+
+Fix: Free tensors sooner, or use a smaller batch, half precision or activation checkpointing.
+"""
+
+from softnpu.checker.events import LiveTensor, OutOfMemory
+from softnpu.checker.findings import Remark, format_size
+from softnpu.checker.rule import Problem, Rule
+
+RULE = Rule("out-of-memory", "error", __doc__)
+
+
+def _remark_on(tensor: LiveTensor) -> Remark:
+    what = f"a {tensor.dtype} tensor {tensor.shape}" if tensor.dtype else "a tensor"
+    return Remark(f"{what} holds {format_size(tensor.bytes)}", tensor.made_by.place)
+
+
+@RULE.handles(OutOfMemory)
+def _out_of_memory(event: OutOfMemory) -> Problem:
+    refusal = f"; a request for {format_size(event.refused)} is refused" if event.refused else ""
+    return Problem(
+        f"the tensors outgrow the {format_size(event.limit)} of npu:{event.device} here, "
+        f"and come to need {format_size(event.needed)}{refusal}",
+        fix="free tensors sooner, or use a smaller batch, half precision or activation "
+        "checkpointing",
+        source="Ascend/pytorch torch_npu/csrc/core/npu/NPUCachingAllocator.cpp",
+        remarks=tuple(map(_remark_on, event.largest)),
+        topic="peak",
+        is_per_line=False,
+        magnitude=event.needed,
+    )

@@ -1,0 +1,23 @@
+"""A kernel on more than 8 dimensions.
+
+A view runs no kernel, and a copy counts axes that can merge as one.
+
+Why: The chip's kernels take tensors of at most 8 dimensions, and raise error EZ1001 for more.
+
+Fix: Merge axes that stay together with `view()` first, or do the work in two steps.
+"""
+
+from softnpu.checker.events import HighRank
+from softnpu.checker.rule import Problem, Rule
+
+RULE = Rule("rank", "error", __doc__)
+
+
+@RULE.handles(HighRank)
+def _high_rank(event: HighRank) -> Problem:
+    return Problem(
+        f"{event.action.operator} runs a kernel on {event.rank} dimensions, and the chip refuses "
+        f"more than {event.limit} (error EZ1001)",
+        fix="merge axes that stay together with view() first, or work in two steps",
+        source="sgl-project/sglang#14159",
+    )
