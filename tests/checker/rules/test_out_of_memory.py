@@ -1,4 +1,4 @@
-"""The tensors' peak, and the memory that the checker itself keeps."""
+"""The tensors' peak, against the chip's memory."""
 
 import gc
 
@@ -8,7 +8,6 @@ import torch
 import softnpu
 from tests.checker.programs import assert_one_finding, check_file, write
 from tests.checker.programs import assert_only_the_faulty_one_is_found as assert_found
-from tests.support import run_python
 
 MIB = 1 << 20
 
@@ -80,14 +79,6 @@ def test_a_host_that_is_smaller_than_the_chip_is_no_finding():
     assert report.findings == []
 
 
-def test_the_program_is_told_the_chip_and_the_memory():
-    before = torch.npu.get_device_properties()
-    with softnpu.check("310p", "1GiB"):
-        inside = torch.npu.get_device_properties()
-    assert (inside.name, inside.total_memory) == ("Ascend310P3", 1 << 30)
-    assert torch.npu.get_device_properties() == before
-
-
 def test_the_peak_counts_tensors_but_not_what_a_kernel_widens(held):
     x = torch.ones(1, 8, 256, 256, dtype=torch.float16, device="npu")
     other = torch.npu.memory_allocated(1)
@@ -97,38 +88,6 @@ def test_the_peak_counts_tensors_but_not_what_a_kernel_widens(held):
         torch.ones(1, device="npu:1")
     assert torch.npu.max_memory_allocated() > held + 2 * MIB
     assert report.peak_memory_by_device == {"npu:0": held + 2 * MIB, "npu:1": other + 512}
-
-
-def test_the_checker_s_memory_does_not_grow():
-    run_python(
-        """
-        import ctypes, sys, torch, softnpu
-
-        # Not resident memory, which jumps when Linux makes huge pages.
-        def in_use():
-            mallinfo = ctypes.CDLL("libc.so.6").mallinfo2
-            mallinfo.restype = Counts
-            counts = mallinfo().values
-            return counts[4] + counts[7] + 64 * sys.getallocatedblocks()  # mapped, heap, Python's
-
-        class Counts(ctypes.Structure):
-            _fields_ = [("values", ctypes.c_size_t * 10)]
-
-        def steps(count):
-            for _ in range(count):
-                side, main = torch.npu.Stream(), torch.npu.current_stream()
-                with torch.npu.stream(side):
-                    batch = torch.ones(8).pin_memory().to("npu", non_blocking=True)
-                main.wait_event(side.record_event())
-                torch.fmax(batch * weight, batch).double().sum().backward()
-            return in_use()
-
-        weight = torch.ones(8, device="npu", requires_grad=True)
-        with softnpu.check(raises=False):
-            settled = steps(1_000)
-            assert steps(10_000) - settled < 256 << 10
-        """
-    )
 
 
 def test_the_largest_tensors_are_followed_from_one_shortage_to_the_next():

@@ -7,18 +7,21 @@ import pytest
 import torch
 
 import torch_npu  # noqa: F401
-from softnpu.checker.facts import Facts, Tensor, limits
+from softnpu import chips
+from softnpu.checker.calls import Tensor
+from softnpu.checker.facts.limits import limits_in
+from softnpu.checker.judge import judge_call
 
 F16, BF16, F32, I8, I32, I64 = "float16", "bfloat16", "float32", "int8", "int32", "int64"
-LIMITS = [limit for limit in limits() if limit.operators[0].startswith("npu::")]
+LIMITS = limits_in("fused_limits.tsv")
 
 
 def t(*shape, dtype=F16):
-    return Tensor(shape, dtype)
+    return Tensor(shape=shape, dtype=dtype)
 
 
 def mask(*shape, dtype="bool"):
-    return Tensor(shape, dtype)
+    return Tensor(shape=shape, dtype=dtype)
 
 
 def schema_of(operator):
@@ -189,14 +192,15 @@ softmax = operator("npu_scaled_masked_softmax", lambda d: (t(1, 2, 32, d), mask(
 sample = operator("npu_top_k_top_p", lambda: (t(4, 64), t(4), t(4, dtype=I32)))
 
 
-def case(describe, says, name, faulty, mended, chip="A2", **fixed):
+def case(describe, says, name, faulty, fixed, chip="A2", **shared):
     """Two calls that differ in `name` alone."""
-    return says, (chip, describe, fixed | {name: faulty}), (chip, describe, fixed | {name: mended})
+    return says, (chip, describe, shared | {name: faulty}), (chip, describe, shared | {name: fixed})
 
 
-def cast(describe, name, shape, faulty, mended, chip="A2", **fixed):
+def cast(describe, name, shape, faulty, fixed, chip="A2", **shared):
     """Two calls that differ in the dtype of one tensor."""
-    return case(describe, faulty, name, Tensor(shape, faulty), Tensor(shape, mended), chip, **fixed)
+    tensors = t(*shape, dtype=faulty), t(*shape, dtype=fixed)
+    return case(describe, faulty, name, *tensors, chip, **shared)
 
 
 def float32(describe, chip="A2"):
@@ -322,18 +326,32 @@ CASES = [
 ]
 
 
+def problems_of(chip, describe, given):
+    operator, arguments = describe(**given)
+    # Not as a kernel, which would let a missing bfloat16 hide the limits.
+    flags = {"is_kernel": False, "is_outermost": True}
+    return [it.problem for it in judge_call(operator, "", arguments, chips.named(chip), **flags)]
+
+
 def broken_by(chip, describe, given):
-    return Facts(chip).broken_by(*describe(**given))
+    operator, _ = describe(**given)
+    found = {(it.topic, it.fix, it.source) for it in problems_of(chip, describe, given)}
+    return [
+        limit
+        for limit in LIMITS
+        if operator in limit.operators and chip in limit.chips
+        if (limit.message, limit.fix, limit.source) in found
+    ]
 
 
-@pytest.mark.parametrize(("says", "faulty", "mended"), CASES)
-def test_a_faulty_call_breaks_one_limit_and_its_twin_none(says, faulty, mended):
-    (limit,) = broken_by(*faulty)
+@pytest.mark.parametrize(("says", "faulty", "fixed"), CASES)
+def test_a_faulty_call_breaks_one_limit_and_the_fixed_call_none(says, faulty, fixed):
+    (problem,), (limit,) = problems_of(*faulty), broken_by(*faulty)
     _, describe, given = faulty
-    assert says in limit.explain(*describe(**given))
-    assert broken_by(*mended) == []
+    assert says in problem.summary
+    assert problems_of(*fixed) == []
     for chip in limit.chips:
-        assert broken_by(chip, describe, given) == [limit]
+        assert problems_of(chip, describe, given) == [problem]
 
 
 def test_every_limit_has_a_faulty_call():
@@ -348,4 +366,4 @@ def test_a_limit_reads_only_arguments_that_each_of_its_operators_has():
     for limit in LIMITS:
         for name in limit.operators:
             arguments = {parameter.name for parameter in schema_of(name).arguments}
-            assert limit.names() - attributes - functions <= arguments, (name, limit.when)
+            assert limit.names - attributes - functions <= arguments, (name, limit.when)

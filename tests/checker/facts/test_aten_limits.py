@@ -1,6 +1,4 @@
-"""Each row of aten_limits.tsv against a call that breaks it and a twin that does not."""
-
-from importlib import resources
+"""Each row of aten_limits.tsv against a call that breaks it and a like one that does not."""
 
 import pytest
 import torch
@@ -9,10 +7,11 @@ from torch import nn
 from torch.nn.utils import rnn
 
 import softnpu
-from softnpu.checker import facts
+from softnpu.checker.facts.limits import limits_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+ROWS = limits_in("aten_limits.tsv")
 f16, f32, f64 = torch.float16, torch.float32, torch.float64
 
 
@@ -68,7 +67,7 @@ def step(optimizer, dtype=f32, **options):
     optimizer([parameter], **options).step()
 
 
-# The operator that is reported, words of the row's message, the faulty call, the mended call.
+# The operator that is reported, words of the row's message, the faulty call, the fixed call.
 CASES = [
     (
         "to_padded_tensor",
@@ -222,34 +221,26 @@ def errors_of(call):
 
 
 def rows_for(operator, words):
-    return [row for row in facts.limits_on(f"aten::{operator}") if words in row.message]
+    return [row for row in ROWS if f"aten::{operator}" in row.operators and words in row.message]
 
 
 @pytest.mark.parametrize(
-    ("operator", "words", "faulty", "mended"), CASES, ids=[case[0] for case in CASES]
+    ("operator", "words", "faulty", "fixed"), CASES, ids=[case[0] for case in CASES]
 )
-def test_faulty_call_and_its_twin(operator, words, faulty, mended):
+def test_faulty_call_and_its_fix(operator, words, faulty, fixed):
     (row,) = rows_for(operator, words)
     (error,) = errors_of(faulty)
     assert (error.rule, error.operator, error.source) == (row.rule, f"aten::{operator}", row.source)
     assert words in error.message
-    assert not errors_of(mended)
-
-
-def table():
-    lines = resources.files(facts).joinpath("aten_limits.tsv").read_text().splitlines()[1:]
-    keys = {(tuple(cells[2].split()), cells[3]) for cells in (line.split("\t") for line in lines)}
-    rows = {row for row in facts.limits() if (row.operators, row.when) in keys}
-    assert len(rows) == len(lines)
-    return rows
+    assert not errors_of(fixed)
 
 
 def test_every_row_has_a_case():
-    assert {row for operator, words, *_ in CASES for row in rows_for(operator, words)} == table()
+    assert {row for operator, words, *_ in CASES for row in rows_for(operator, words)} == set(ROWS)
 
 
 def test_every_operator_exists():
-    names = {name.removeprefix("aten::") for row in table() for name in row.operators}
+    names = {name.removeprefix("aten::") for row in ROWS for name in row.operators}
     assert [name for name in names if not hasattr(torch.ops.aten, name)] == []
 
 

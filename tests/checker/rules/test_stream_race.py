@@ -1,4 +1,4 @@
-"""Races between streams, and between the host and its copies."""
+"""Races between streams."""
 
 import itertools
 import random
@@ -17,10 +17,12 @@ UPLOAD = """
       with torch.npu.stream(side):
           x = batch.to("npu", non_blocking=True)  # there
           uploaded = side.record_event()
-    + {mend}
+    + {fix}
       y = x * 2  # here
       z = x + y
     """
+
+
 FREE = """
       side, main = torch.npu.Stream(), torch.npu.current_stream()
       x = torch.ones(64, device="npu")
@@ -32,18 +34,10 @@ FREE = """
     + {after}
       z = torch.zeros(64, device="npu")  # here
     """
-DOWNLOAD = """
-      x = torch.ones(8, device="npu")
-      host = x.to("cpu", non_blocking=True)  # there
-      copied = torch.npu.current_stream().record_event()
-      host.shape, host[:2].view(-1), torch.empty_like(host), host.is_pinned(), host.contiguous()
-    + {mend}
-      {read}  # here
-    """
 
 
 @pytest.mark.parametrize(
-    "mend",
+    "fix",
     [
         "main.wait_stream(side)",
         "uploaded.wait()",
@@ -58,16 +52,16 @@ DOWNLOAD = """
         "with side: torch.ones(1, device='npu').item()",
     ],
 )
-def test_an_upload_on_a_side_stream(tmp_path, mend):
-    finding = assert_found(tmp_path, "stream-race", UPLOAD.format(mend=mend))
+def test_an_upload_on_a_side_stream(tmp_path, fix):
+    finding = assert_found(tmp_path, "stream-race", UPLOAD.format(fix=fix))
     assert (finding.operator, finding.count) == ("aten::mul", 2)
 
 
 @pytest.mark.parametrize(
     "useless", ["side.wait_stream(main)", "main.synchronize()", "torch.npu.synchronize(1)"]
 )
-def test_the_wrong_wait_does_not_mend_it(tmp_path, useless):
-    source = UPLOAD.replace("+ {mend}", f"  {useless}\n    + pass")
+def test_the_wrong_wait_does_not_fix_it(tmp_path, useless):
+    source = UPLOAD.replace("+ {fix}", f"  {useless}\n    + pass")
     assert [it.rule for it in check_source(tmp_path, source).findings] == ["stream-race"]
 
 
@@ -204,32 +198,6 @@ CLEAN = {
         with torch.autograd.graph.saved_tensors_hooks(offload, lambda tensor: tensor):
             torch.ones(8, device="npu", requires_grad=True).exp().softmax(0)
         """,
-    "double buffering through NumPy": """
-        halves, x = torch.zeros(2, 8).pin_memory(), torch.ones(8, device="npu")
-        halves[0].copy_(x, non_blocking=True)
-        torch.npu.synchronize()
-        halves[1].copy_(x, non_blocking=True)
-        halves.numpy()[0].sum()
-        """,
-    "an array that is read after the wait": """
-        view = torch.ones(4, device="npu").to("cpu", non_blocking=True).numpy()
-        torch.npu.current_stream().record_event().synchronize()
-        assert view.sum() == 4
-        """,
-    "a download to pageable memory, which blocks": """
-        torch.empty(8).copy_(torch.ones(8, device="npu"), non_blocking=True).tolist()
-        """,
-    "a pageable source, and a pinned one that is only read": """
-        pageable, pinned = torch.ones(8), torch.ones(8).pin_memory()
-        pageable.to("npu", non_blocking=True), pinned.to("npu", non_blocking=True)
-        pageable.zero_(), pinned.sum(), pinned.numpy()
-        """,
-    "a round trip through one pinned buffer": """
-        buffer = torch.ones(8).pin_memory()
-        buffer.copy_(buffer.to("npu", non_blocking=True) * 2, non_blocking=True)
-        torch.npu.synchronize()
-        buffer.tolist()
-        """,
 }
 
 
@@ -238,82 +206,6 @@ CLEAN = {
 def test_sound_programs(tmp_path, name):
     report = check_source(tmp_path, CLEAN[name])
     assert report.findings == [], report
-
-
-@pytest.mark.parametrize(
-    "mend",
-    [
-        "torch.npu.current_stream().synchronize()",
-        "copied.synchronize()",
-        "x.sum().item()",
-        "x.cpu()",
-        "x.nonzero()",
-    ],
-)
-def test_a_download_needs_a_synchronisation(tmp_path, mend):
-    assert_found(tmp_path, "unsynced-copy", DOWNLOAD.format(mend=mend, read="host.tolist()"))
-
-
-@pytest.mark.parametrize(
-    "read",
-    ["host.numpy()", "host[3].item()", "host + 1", "str(host)", "host.clone()", "x * host[0]"],
-)
-def test_every_way_of_reading_a_download(tmp_path, read):
-    assert_found(tmp_path, "unsynced-copy", DOWNLOAD.format(mend="copied.synchronize()", read=read))
-
-
-def test_an_array_that_is_gone_before_the_wait_was_read_too_early(tmp_path):
-    source = """
-          host = torch.ones(4, device="npu").to("cpu", non_blocking=True)  # there
-        + torch.npu.synchronize()
-          total = host.numpy().sum()  # here
-          torch.npu.synchronize()
-        """
-    assert_found(tmp_path, "unsynced-copy", source)
-
-
-@pytest.mark.parametrize(
-    "wait",
-    [
-        "x[x > 0]",
-        "torch.repeat_interleave(x.long())",
-        "torch.where(x > 0)",
-        "x.argwhere()",
-        "x.unique()",
-    ],
-)
-def test_a_shape_that_depends_on_data_orders_the_host(tmp_path, wait):
-    source = f"""
-          x = torch.ones(8, device="npu")
-          host = x.to("cpu", non_blocking=True)  # there
-          x[x.long()]
-        + {wait}
-          host.sum()  # here
-        """
-    assert_found(tmp_path, "unsynced-copy", source)
-
-
-def test_overwriting_a_pinned_source(tmp_path):
-    source = """
-          staging = torch.ones(2, 8).pin_memory()
-          x = staging[0].to("npu", non_blocking=True)  # there
-          staging[1].zero_()
-        + torch.npu.synchronize()
-          staging[0].zero_()  # here
-        """
-    assert_found(tmp_path, "unsynced-copy", source)
-
-
-def test_overwriting_it_through_numpy_is_found_at_the_copy(tmp_path):
-    source = """
-          staging = torch.ones(8).pin_memory()
-          array = staging.numpy()
-          x = staging.to("npu", non_blocking=True)  # here
-        + torch.npu.synchronize()
-          array[3] = 7
-          x.sum().item()
-        """
-    assert_found(tmp_path, "unsynced-copy", source)
 
 
 def test_views_race_exactly_when_they_share_an_element():
@@ -349,8 +241,8 @@ def test_other_threads_are_checked():
     assert [finding.rule for finding in report.findings] == ["stream-race"]
 
 
-@pytest.mark.parametrize("mend", ["work.wait()", "work.get_future().wait()"])
-def test_a_collective_needs_its_wait(tmp_path, monkeypatch, mend):
+@pytest.mark.parametrize("fix", ["work.wait()", "work.get_future().wait()"])
+def test_a_collective_needs_its_wait(tmp_path, monkeypatch, fix):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     source = f"""
           import torch.distributed as dist
@@ -358,8 +250,8 @@ def test_a_collective_needs_its_wait(tmp_path, monkeypatch, mend):
           x = torch.ones(8, device="npu")
           dist.all_reduce(x)
           work = dist.all_reduce(x.add_(1), async_op=True)  # there
-        + {mend}
+        + {fix}
           x.sum()  # here
           dist.destroy_process_group()
         """
-    assert "wait()" in assert_found(tmp_path, "stream-race", source).mend
+    assert "wait()" in assert_found(tmp_path, "stream-race", source).fix

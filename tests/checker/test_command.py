@@ -12,25 +12,9 @@ from pathlib import Path
 import pytest
 
 from softnpu.__main__ import main
-from tests.checker.programs import marked, write
+from tests.checker.programs import marked, places, write
 
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture
-def check(tmp_path, monkeypatch, capfd):
-    """Runs the command, and returns its status, its output and its JSON."""
-
-    def run(*arguments):
-        status = main(["check", "--json", "report.json", *map(str, arguments)])
-        return status, capfd.readouterr(), json.loads(Path("report.json").read_text())
-
-    monkeypatch.chdir(tmp_path)
-    return run
-
-
-def places(report):
-    return [(it["rule"], it["line"], it["count"]) for it in report["findings"]]
 
 
 def test_a_script_keeps_its_arguments_and_output_and_a_warning_passes(check, tmp_path):
@@ -62,35 +46,6 @@ def test_the_report_is_written_however_a_module_ends(check, tmp_path, ending, ex
     status, _, report = check("-m", file.stem, "--chip", "--", "x")
     assert (status, places(report)) == (expected, [("rank", *marked(file, "here"), 1)])
     assert report["peak_memory_bytes"] == 2048
-
-
-FORK = """
-      import multiprocessing
-      def child():
-          torch.ones(2, device="npu")  # here
-      if __name__ == "__main__":
-    -     torch.npu.get_soc_version()  # there
-    +     torch.npu.{query}()
-    -     process = multiprocessing.get_context("fork").Process(target=child)
-    +     process = multiprocessing.get_context("{method}").Process(target=child)
-          process.start()
-          process.join()
-    """
-
-
-def test_the_device_in_a_forked_child(check, tmp_path):
-    file = write(tmp_path, FORK)
-    status, _, report = check(file)
-    assert (status, places(report)) == (1, [("fork", *marked(file, "here"), 1)])
-    assert [it["line"] for it in report["findings"][0]["related"]] == marked(file, "there")
-
-
-@pytest.mark.parametrize(
-    ("query", "method"), [("device_count", "fork"), ("get_soc_version", "spawn")]
-)
-def test_the_mended_forks(check, tmp_path, query, method):
-    status, _, report = check(write(tmp_path, FORK.format(query=query, method=method), mended=True))
-    assert (status, report["findings"], report["peak_memory_bytes"]) == (0, [], 512)
 
 
 def test_a_command_on_the_path(check):

@@ -1,0 +1,16 @@
+"""Dtypes that Huawei's tables omit."""
+
+from tests.checker.programs import assert_only_the_faulty_one_is_found as assert_found
+from tests.checker.programs import check_source
+
+
+def test_notes_are_only_counted_unless_asked_for(tmp_path):
+    source = """
+        - x = torch.ones(1, 2, 2, dtype=torch.bfloat16).npu()
+        + x = torch.ones(1, 2, 2, dtype=torch.float16).npu()
+          x.frac_()  # here
+        """
+    assert assert_found(tmp_path, "unverified", source, notes=True).severity == "note"
+    report = check_source(tmp_path, source)
+    assert (report.findings, report.to_json()["notes"]) == ([], 1)
+    assert "1 note (not shown)" in str(report)
