@@ -1,6 +1,6 @@
 """A prefetcher with a fault, for `softnpu check examples/prefetch.py` to find.
 
-It gives the right numbers here, and now and then the wrong ones on the chip. To mend it, call
+It gives the right numbers here, and now and then the wrong ones on the chip. To fix it, call
 `torch.npu.current_stream().wait_stream(side)` before the batch is used.
 """
 
