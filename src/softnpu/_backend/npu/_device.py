@@ -9,6 +9,7 @@ import torch
 
 import softnpu._backend.npu._replays as _replays
 import softnpu._C as _C
+from softnpu import chips
 
 __all__ = [
     "can_device_access_peer",
@@ -32,7 +33,6 @@ __all__ = [
 
 Device = torch.device | str | int | None
 
-_FIRST_BF16_SOC = 220
 _accepted_types = {"npu"}  # transfer_to_npu adds "cuda"
 _deferred_calls: list[Callable[[], object]] = []
 
@@ -143,7 +143,7 @@ def get_soc_version() -> int:
 
 def is_bf16_supported(including_emulation: bool = False) -> bool:
     """Whether the reported chip has bfloat16. The chip emulates nothing, so the flag is moot."""
-    return _C.soc_version() >= _FIRST_BF16_SOC
+    return chips.named(_C.chip_name()).family.has_bfloat16
 
 
 @dataclass(frozen=True)
