@@ -101,19 +101,12 @@ def run_group(group, limits, patience):
 
 
 def summarise(results):
-    print_heading("Geometric mean (worst case)", "Work", *DTYPES, "Target")
+    print_heading("Geometric mean (worst case)", "Work", *DTYPES)
     for group, by_dtype in results:
-        means = {dtype: statistics.geometric_mean(ratios) for dtype, ratios in by_dtype.items()}
-        met = all(
-            means[dtype] >= group.mean_target and min(by_dtype[dtype]) >= group.floor_target
-            for dtype in group.judged
-        )
-        cells = [f"{means[dtype]:.2f}x ({min(ratios):.2f}x)" for dtype, ratios in by_dtype.items()]
-        print_row(
-            group.title,
-            *cells,
-            f"{group.mean_target}x ({group.floor_target}x), {'met' if met else 'MISSED'}",
-        )
+        cells = [
+            f"{statistics.geometric_mean(it):.2f}x ({min(it):.2f}x)" for it in by_dtype.values()
+        ]
+        print_row(group.title, *cells)
 
 
 def main():

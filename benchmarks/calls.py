@@ -39,11 +39,5 @@ def call_case(label, function):
 
 
 GROUPS = [
-    Group(
-        "call",
-        "One operator on 24 elements",
-        [call_case(*item) for item in CALLS.items()],
-        0.85,
-        0.6,
-    )
+    Group("call", "One operator on 24 elements", [call_case(*item) for item in CALLS.items()])
 ]

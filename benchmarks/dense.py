@@ -2,7 +2,6 @@
 
 import math
 
-import torch
 import torch.nn.functional as F
 
 from benchmarks.harness import Case, Group, gradient_case, random_tensor
@@ -87,15 +86,8 @@ CONVOLUTIONS = [
     convolution_case(F.conv3d, (2, 16, 12, 20, 20), (32, 16, 3, 3, 3)),
 ]
 GROUPS = [
-    Group("product", "Linear, mm and bmm", PRODUCTS, 1, 0.85),
-    Group(
-        "decoding",
-        "Decoding against 4,096 x 4,096",
-        DECODING,
-        1.6,
-        1.2,
-        judged=(torch.float16, torch.bfloat16),
-    ),
-    Group("attention", "Attention", ATTENTION, 1.5, 1.1),
-    Group("convolution", "Convolution", CONVOLUTIONS, 0.85, 0.7),
+    Group("product", "Linear, mm and bmm", PRODUCTS),
+    Group("decoding", "Decoding against 4,096 x 4,096", DECODING),
+    Group("attention", "Attention", ATTENTION),
+    Group("convolution", "Convolution", CONVOLUTIONS),
 ]

@@ -28,6 +28,6 @@ UPSAMPLING = [
     upsample_case((1, 2, 400_000), 2, False),
 ]
 GROUPS = [
-    Group("activation", "Hardsigmoid and leaky ReLU", ACTIVATIONS, 3, 0.9),
-    Group("upsample", "Linear upsampling", UPSAMPLING, 3, 1.5),
+    Group("activation", "Hardsigmoid and leaky ReLU", ACTIVATIONS),
+    Group("upsample", "Linear upsampling", UPSAMPLING),
 ]

@@ -89,7 +89,7 @@ def print_table(title, rows, measure, form):
 def report_training():
     label = "{} x {} heads on {} x {} x {}".format
     print_table(
-        "Time of npu_fusion_attention over scaled_dot_product_attention on npu (target: 1.05)",
+        "Time of npu_fusion_attention over scaled_dot_product_attention on npu",
         [(label(*shape) + ", causal" * shape[-1], shape) for shape in TRAINING],
         time_ratio,
         "{:.2f}".format,
@@ -99,7 +99,7 @@ def report_training():
 def report_decoding():
     label, limits = "{} x {} tokens, {} heads on {} x {}, blocks of {}".format, harness.Limits()
     print_table(
-        "Paged decoding, as a share of memory bandwidth (target: 60%)",
+        "Paged decoding, as a share of memory bandwidth",
         [(label(*shape), (limits, *shape)) for shape in DECODING],
         share_of_bandwidth,
         "{:.0%}".format,

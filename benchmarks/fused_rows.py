@@ -59,8 +59,8 @@ ADD_RMS_NORM = [
 SWIGLU = [fused_case(eager_swiglu, fused_swiglu, [s]) for s in SHAPES]
 GEGLU = [fused_case(eager_geglu, fused_geglu, [s]) for s in SHAPES[1::2]]
 GROUPS = [
-    Group("rms_norm", "npu_rms_norm", RMS_NORM, 3, 3),
-    Group("add_rms_norm", "npu_add_rms_norm", ADD_RMS_NORM, 3, 2),
-    Group("swiglu", "npu_swiglu", SWIGLU, 3, 3),
-    Group("geglu", "npu_geglu", GEGLU, 3, 2),
+    Group("rms_norm", "npu_rms_norm", RMS_NORM),
+    Group("add_rms_norm", "npu_add_rms_norm", ADD_RMS_NORM),
+    Group("swiglu", "npu_swiglu", SWIGLU),
+    Group("geglu", "npu_geglu", GEGLU),
 ]

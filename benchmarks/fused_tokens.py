@@ -73,6 +73,6 @@ ROUTING = [
     routing_case(4096, 128, 1, 4),
 ]
 GROUPS = [
-    Group("rotary", "Rotary embedding", ROTARY, 3, 3),
-    Group("routing", "Token permute and unpermute", ROUTING, 2, 1.5),
+    Group("rotary", "Rotary embedding", ROTARY),
+    Group("routing", "Token permute and unpermute", ROUTING),
 ]

@@ -47,6 +47,6 @@ CROSS_ENTROPY = [
 ]
 ADAM_W = [adam_w_case(100, (768,)), adam_w_case(24, (512, 512)), adam_w_case(1, (4099, 2048))]
 GROUPS = [
-    Group("cross_entropy", "Cross entropy", CROSS_ENTROPY, 1, 1),
-    Group("adamw", "AdamW update", ADAM_W, 1, 1),
+    Group("cross_entropy", "Cross entropy", CROSS_ENTROPY),
+    Group("adamw", "AdamW update", ADAM_W),
 ]

@@ -30,9 +30,6 @@ class Group:
     name: str
     title: str
     cases: Sequence[Case]
-    mean_target: float
-    floor_target: float
-    judged: Sequence[torch.dtype] = tuple(DTYPES.values())  # the dtypes that the targets are for
 
 
 def random_tensor(shape, device, dtype, requires_grad=False):

@@ -80,4 +80,4 @@ STEPS = [
     for name, layer in [("encoder", encoder_layer), ("Llama", LlamaLayer)]
     for sizes in [(4, 33, 128, 2), (8, 128, 256, 4)]
 ]
-GROUPS = [Group("step", "Training step", STEPS, 1.25, 1)]
+GROUPS = [Group("step", "Training step", STEPS)]

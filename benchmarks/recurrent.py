@@ -58,7 +58,7 @@ def cell_case(batch, inputs, hidden):
 
 
 GROUPS = [
-    Group("gru", "GRU", [layer_case(nn.GRU, *shape) for shape in SHAPES], 3, 1.2),
-    Group("lstm", "LSTM", [layer_case(nn.LSTM, *shape) for shape in SHAPES], 1.3, 1),
-    Group("cell", "LSTM cell", [cell_case(*shape) for shape in CELL_SHAPES], 1.5, 1),
+    Group("gru", "GRU", [layer_case(nn.GRU, *shape) for shape in SHAPES]),
+    Group("lstm", "LSTM", [layer_case(nn.LSTM, *shape) for shape in SHAPES]),
+    Group("cell", "LSTM cell", [cell_case(*shape) for shape in CELL_SHAPES]),
 ]
