@@ -8,8 +8,8 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from softnpu._backend import load as _load
-from softnpu._startup import start_requested_check as _start_requested_check
 from softnpu._version import TORCH_NPU_VERSION as _VERSION
+from softnpu.checker.startup import start_requested_check as _start_requested_check
 
 _load()
 

@@ -5,7 +5,7 @@ import pytest
 
 from softnpu.__main__ import main
 
-pytest.register_assert_rewrite("checker.programs")
+pytest.register_assert_rewrite("tests.checker.programs")
 
 
 @pytest.fixture

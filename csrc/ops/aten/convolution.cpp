@@ -14,7 +14,7 @@ namespace {
 using at::MemoryFormat;
 using at::Tensor;
 
-// Channels last if either operand is, as on CUDA. _patches.py gives fake tensors the same rule.
+// Channels last if either operand is, as on CUDA. patches/fake_tensors.py has the same rule.
 MemoryFormat format_of_results(const Tensor& input, const Tensor& weight) {
   // PyTorch takes one dimension for a row of an image, and makes its input contiguous.
   if (weight.dim() == 3) return weight.unsqueeze(2).suggest_memory_format();

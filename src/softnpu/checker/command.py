@@ -11,10 +11,10 @@ import signal
 import sys
 from pathlib import Path
 
-from softnpu._check_notice import VARIABLE, posted
 from softnpu.checker import launch
 from softnpu.checker.journal import Journal
 from softnpu.checker.machine import notice_for_children
+from softnpu.checker.notice import VARIABLE, posted
 from softnpu.checker.output import file as report_file
 from softnpu.checker.report import Report
 from softnpu.checker.settings import read_settings

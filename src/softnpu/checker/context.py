@@ -4,9 +4,11 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from softnpu import _backend
 from softnpu.checker.journal import Journal
 from softnpu.checker.report import Report
 from softnpu.checker.settings import Settings, read_settings
+from softnpu.checker.startup import start_requested_check
 
 
 class CheckError(AssertionError):
@@ -21,9 +23,8 @@ def within_outer_check(
     chip: str | None, memory: str | int | None
 ) -> tuple[str | None, str | int | None]:
     """The chip and the memory default to those of a check that is running."""
-    from softnpu import _backend
-
     _backend.load()
+    start_requested_check()
     from softnpu.checker.session import running_machine
 
     if chip is None and (outer := running_machine()):

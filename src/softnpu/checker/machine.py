@@ -6,7 +6,7 @@ import os
 from dataclasses import dataclass
 
 from softnpu import chips
-from softnpu._check_notice import VARIABLE
+from softnpu.checker.notice import VARIABLE
 
 
 @dataclass(frozen=True)

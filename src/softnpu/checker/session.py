@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from softnpu import _C, chips
-from softnpu._check_notice import VARIABLE
 from softnpu.checker import comments, journal, memory_errors, switches
 from softnpu.checker.events import Event, FaultyCall
 from softnpu.checker.judge import Verdict, describe, judge_call, judge_event
 from softnpu.checker.machine import Machine, default_machine, notice_for_children, read_notice
+from softnpu.checker.notice import VARIABLE
 from softnpu.checker.rules import all_rules
 
 _running: list["Session"] = []  # only the last gets findings

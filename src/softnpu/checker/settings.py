@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from softnpu import _backend
 from softnpu.checker.findings import Finding
 from softnpu.checker.machine import Machine, default_machine
 from softnpu.checker.rules import all_rules
@@ -96,8 +97,6 @@ def read_settings(
     folders: Iterable[Path] = (),
 ) -> Settings:
     """Arguments come before variables, and those before pyproject.toml. Raises ValueError."""
-    from softnpu import _backend
-
     file, table = _project_table([*folders, Path.cwd()])
     if chip is None and not os.environ.get("SOFTNPU_CHIP"):
         chip = table.get("chip")

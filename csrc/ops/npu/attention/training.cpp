@@ -105,7 +105,7 @@ struct TrainingAttention {
       scales_pse = pse_type == 1;
       problem.add_bias("pse", scales_pse ? pse.to(at::kFloat) * problem.scale : pse);
     }
-    // Version 2 mended the spelling.
+    // Version 2 corrected the spelling.
     const bool misspelt = args.has("pre_tockens");
     problem.apply_mask(args.tensor("atten_mask"), args.integer("sparse_mode"),
                        args.integer(misspelt ? "pre_tockens" : "pre_tokens"),

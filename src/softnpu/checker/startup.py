@@ -3,7 +3,7 @@
 import functools
 import os
 
-from softnpu._check_notice import VARIABLE, posted_by_an_ancestor
+from softnpu.checker.notice import VARIABLE, posted_by_an_ancestor
 
 _VARIABLES = (VARIABLE, "TORCH_NPU_SANITIZER", "TORCH_NPU_FALLBACK_CPU_DISABLE")
 
