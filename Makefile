@@ -10,8 +10,8 @@ INSTALL := $(BIN)/pip install --quiet --no-build-isolation --no-deps --editable 
 PYTEST := OMP_WAIT_POLICY=passive python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 CXX_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
-BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt $(wildcard cmake/* csrc/*/CMakeLists.txt) \
-                $(shell find csrc src -type d -not -name __pycache__)
+BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt $(wildcard cmake/*) \
+                $(shell find csrc src -type d -not -name __pycache__ -o -name CMakeLists.txt -o -name "*.cmake")
 
 .PHONY: build demo test fuzz conformance clients sanitize bench docs lint tidy format hooks clean
 

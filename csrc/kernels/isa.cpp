@@ -1,8 +1,7 @@
 #include "kernels/isa.h"
 
-#include <c10/util/Exception.h>
-
 #include <cstdlib>
+#include <stdexcept>
 #include <string>
 
 namespace softnpu::kernels {
@@ -18,30 +17,18 @@ Isa choose_isa() {
     if (isa_name(isa) == requested) return isa;
     accepted.append(accepted.empty() ? "" : ", ").append(isa_name(isa));
   }
-  TORCH_CHECK_VALUE(false, "SOFTNPU_ISA is '", requested,
-                    "', but this processor accepts: ", accepted);
+  throw std::invalid_argument(std::string("SOFTNPU_ISA is '") + requested +
+                              "', but this processor accepts: " + accepted);
 }
 
 }  // namespace
 
-std::string_view isa_name(Isa isa) {
-  constexpr std::array<std::string_view, 3> kNames{"baseline", "avx2", "avx512"};
-  return kNames[static_cast<size_t>(isa)];
-}
+std::string_view isa_name(Isa isa) { return arch::kIsaNames[static_cast<size_t>(isa)]; }
 
 std::vector<Isa> supported_isas() {
-  std::vector<Isa> supported{Isa::baseline};
-#ifdef __x86_64__
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
-      !__builtin_cpu_supports("bmi2")) {
-    return supported;
-  }
-  supported.push_back(Isa::avx2);
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    supported.push_back(Isa::avx512);
-  }
-#endif
+  std::vector<Isa> supported;
+  for (size_t index = 0; index <= static_cast<size_t>(arch::widest_isa()); ++index)
+    supported.push_back(static_cast<Isa>(index));
   return supported;
 }
 
@@ -50,12 +37,6 @@ Isa active_isa() {
   return isa;
 }
 
-bool has_bfloat16_instructions() {
-#ifdef __x86_64__
-  return active_isa() == Isa::avx512 && __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
-}
+bool has_bfloat16_instructions() { return arch::multiplies_bfloat16(active_isa()); }
 
 }  // namespace softnpu::kernels

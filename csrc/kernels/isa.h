@@ -8,16 +8,17 @@
 #include <string_view>
 #include <vector>
 
-namespace softnpu::kernels {
+#include "kernels/arch/arch.h"
 
-enum class Isa : uint8_t { baseline, avx2, avx512 };
+namespace softnpu::kernels {
 
 std::string_view isa_name(Isa isa);
 
 // What this build can run on this processor, narrowest first.
 std::vector<Isa> supported_isas();
 
-// The widest supported set, or the one that SOFTNPU_ISA names. Throws if that cannot run here.
+// The widest supported set, or the one that SOFTNPU_ISA names. If that cannot run here, it
+// throws std::invalid_argument.
 Isa active_isa();
 
 // Whether the processor multiplies bfloat16 itself, and SOFTNPU_ISA has not ruled that out.
@@ -27,7 +28,7 @@ bool has_bfloat16_instructions();
 // of the builds: there, the plain name means that build's own function.
 template <class Arguments>
 struct Kernel {
-  std::array<void (*)(const Arguments&), 3> builds;
+  std::array<void (*)(const Arguments&), arch::kIsaNames.size()> builds;
 
   void operator()(const Arguments& arguments) const {
     builds[static_cast<size_t>(active_isa())](arguments);
@@ -40,24 +41,13 @@ struct Kernel {
   namespace isa {                                   \
   void name(const Arguments&);                      \
   }
+#define SOFTNPU_NAME_BUILD(isa, name) isa::name,
 
 // Declares `name(const Arguments&)`, which runs the build for the active instruction set.
-#ifdef __x86_64__
-#define SOFTNPU_KERNEL(name, Arguments)            \
-  SOFTNPU_DECLARE_BUILD(baseline, name, Arguments) \
-  SOFTNPU_DECLARE_BUILD(avx2, name, Arguments)     \
-  SOFTNPU_DECLARE_BUILD(avx512, name, Arguments)   \
-  inline constexpr Kernel<Arguments> name {        \
-    {                                              \
-      baseline::name, avx2::name, avx512::name     \
-    }                                              \
+#define SOFTNPU_KERNEL(name, Arguments)                        \
+  SOFTNPU_FOR_EACH_ISA(SOFTNPU_DECLARE_BUILD, name, Arguments) \
+  inline constexpr Kernel<Arguments> name {                    \
+    {                                                          \
+      SOFTNPU_FOR_EACH_ISA(SOFTNPU_NAME_BUILD, name)           \
+    }                                                          \
   }
-#else
-#define SOFTNPU_KERNEL(name, Arguments)            \
-  SOFTNPU_DECLARE_BUILD(baseline, name, Arguments) \
-  inline constexpr Kernel<Arguments> name {        \
-    {                                              \
-      baseline::name                               \
-    }                                              \
-  }
-#endif

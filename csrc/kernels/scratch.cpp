@@ -1,17 +1,15 @@
 #include "kernels/scratch.h"
 
-#include <c10/core/impl/alloc_cpu.h>
 #include <unistd.h>
 
 #include <array>
-#include <memory>
 
 namespace softnpu::kernels {
 
 float* Workspace::floats(int64_t count) {
-  c10::Allocator* allocator = c10::GetAllocator(c10::DeviceType::PrivateUse1);
-  blocks_.push_back(allocator->allocate(std::max<int64_t>(count, 1) * sizeof(float)));
-  return static_cast<float*>(blocks_.back().get());
+  const size_t bytes = std::max<int64_t>(count, 1) * sizeof(float);
+  return static_cast<float*>(
+      blocks_.emplace_back(host::allocate(host::Memory::device, bytes)).data);
 }
 
 Matrix Workspace::matrix(int64_t rows, int64_t cols) {
@@ -21,16 +19,16 @@ Matrix Workspace::matrix(int64_t rows, int64_t cols) {
 
 float* thread_scratch(Slot slot, int64_t floats) {
   struct Buffer {
-    std::unique_ptr<void, decltype(&c10::free_cpu)> memory{nullptr, c10::free_cpu};
+    host::Allocation memory;
     int64_t floats = 0;
   };
   thread_local std::array<Buffer, static_cast<size_t>(Slot::caller) + 1> buffers;
   Buffer& buffer = buffers[static_cast<size_t>(slot)];
   if (buffer.floats < floats) {
-    buffer.memory.reset(c10::alloc_cpu(floats * sizeof(float)));
+    buffer.memory = host::allocate(host::Memory::thread, floats * sizeof(float));
     buffer.floats = floats;
   }
-  return static_cast<float*>(buffer.memory.get());
+  return static_cast<float*>(buffer.memory.data);
 }
 
 int64_t l2_cache_bytes() {

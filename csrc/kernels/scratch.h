@@ -1,11 +1,10 @@
 // Temporary fp32 memory for kernels. It is aligned to 64 bytes, and not initialised.
 #pragma once
 
-#include <c10/core/Allocator.h>
-
 #include <cstdint>
 #include <vector>
 
+#include "kernels/host.h"
 #include "kernels/matrix.h"
 
 namespace softnpu::kernels {
@@ -18,7 +17,7 @@ class Workspace {
   Matrix matrix(int64_t rows, int64_t cols);
 
  private:
-  std::vector<c10::DataPtr> blocks_;
+  std::vector<host::Allocation> blocks_;
 };
 
 // Kernels that call each other use different slots.

@@ -1,29 +1,26 @@
 #include "kernels/threads.h"
 
-#include <ATen/Parallel.h>
-#include <omp.h>
-
 #include <thread>
+
+#include "kernels/arch/arch.h"
+#include "kernels/host.h"
 
 namespace softnpu::kernels {
 
 int64_t threads_for(int64_t work, int64_t grain) {
-  if (work < 2 * grain || at::in_parallel_region()) return 1;
-  return std::min<int64_t>(work / grain, at::get_num_threads());
+  return work < 2 * grain ? 1 : std::min(work / grain, host::available_threads());
 }
 
-void parallel_for(int64_t count, int64_t grain, c10::function_ref<void(Range)> body) {
+void parallel_for(int64_t count, int64_t grain, FunctionRef<void(Range)> body) {
   const int64_t shares = threads_for(count, std::max<int64_t>(grain, 1));
   if (shares == 1) {
     if (count > 0) body({0, count});
     return;
   }
-  at::parallel_for(0, shares, 1, [&](int64_t first, int64_t last) {
-    for (int64_t share = first; share < last; ++share) body(share_of(count, share, shares));
-  });
+  host::run_shares(shares, [&](int64_t share) { body(share_of(count, share, shares)); });
 }
 
-void share_tasks(int64_t count, int64_t workers, c10::function_ref<void(int64_t, int64_t)> body) {
+void share_tasks(int64_t count, int64_t workers, FunctionRef<void(int64_t, int64_t)> body) {
   std::atomic<int64_t> next{0};
   parallel_for(std::min(count, workers), 1, [&](Range own) {
     for (int64_t task = next++; task < count; task = next++) body(task, own.begin);
@@ -41,25 +38,21 @@ void Barrier::wait(int64_t parties) {
   }
   for (int64_t spins = 0; round_.load(std::memory_order_acquire) == round; ++spins) {
     if (spins >= kSpinsBeforeYielding) std::this_thread::yield();
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#endif
+    arch::pause_spinning();
   }
 }
 
-void run_team(int64_t wanted, c10::function_ref<void(const TeamMember&)> body) {
+void run_team(int64_t wanted, FunctionRef<void(const TeamMember&)> body) {
   if (threads_for(wanted, 1) == 1) {
     body({});
     return;
   }
   Barrier barrier;
   // The whole pool starts and the surplus idles: libgomp ends threads when a team shrinks.
-#pragma omp parallel
-  {
-    const TeamMember member{omp_get_thread_num(), std::min<int64_t>(wanted, omp_get_num_threads()),
-                            &barrier};
+  host::run_on_every_thread([&](int64_t index, int64_t threads) {
+    const TeamMember member{index, std::min(wanted, threads), &barrier};
     if (member.index < member.size) body(member);
-  }
+  });
 }
 
 }  // namespace softnpu::kernels

@@ -1,11 +1,11 @@
-// Threading for kernels, on ATen's OpenMP pool, so that torch.set_num_threads holds.
+// Ways to share work among the host program's threads.
 #pragma once
-
-#include <c10/util/FunctionRef.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+
+#include "kernels/function_ref.h"
 
 namespace softnpu::kernels {
 
@@ -33,11 +33,11 @@ constexpr Range share_of(int64_t total, int64_t index, int64_t shares, int64_t s
 int64_t threads_for(int64_t work, int64_t grain);
 
 // Covers [0, count) with ranges of at least `grain` items.
-void parallel_for(int64_t count, int64_t grain, c10::function_ref<void(Range)> body);
+void parallel_for(int64_t count, int64_t grain, FunctionRef<void(Range)> body);
 
 // Calls body(task, worker) for each task, in order as workers become free. `worker` is below
 // `workers`, and no two threads have the same one.
-void share_tasks(int64_t count, int64_t workers, c10::function_ref<void(int64_t, int64_t)> body);
+void share_tasks(int64_t count, int64_t workers, FunctionRef<void(int64_t, int64_t)> body);
 
 // Spins, because the steps it separates can be shorter than a microsecond.
 class Barrier {
@@ -61,6 +61,6 @@ struct TeamMember {
 };
 
 // The team may be smaller than `wanted`. The body must not throw.
-void run_team(int64_t wanted, c10::function_ref<void(const TeamMember&)> body);
+void run_team(int64_t wanted, FunctionRef<void(const TeamMember&)> body);
 
 }  // namespace softnpu::kernels

@@ -65,7 +65,7 @@ class QueryBlock {
       const Matrix results = out.panel(panel);
       const Matrix grads = grad_out_transposed_.panel(panel);
       for (int64_t i = 0; i < panel.size(); i += kLanes) {
-        Vec sum(0.F);
+        Vec sum = Vec{};
         for (int64_t row = 0; row < value_width_; ++row)
           sum = fmadd(load_vec(results.at(row, i)), load_vec(grads.at(row, i)), sum);
         store_vec(mean_grad_ + panel.begin + i, sum);
@@ -120,15 +120,15 @@ class QueryBlock {
   SOFTNPU_FLATTEN void differentiate_softmax(const Head head, const Matrix weights,
                                              const Matrix grads, int64_t first_key,
                                              int64_t first_query, int64_t first_col) const {
-    const Vec scale(forward_.scale);
+    const Vec scale = splat(forward_.scale);
     for (int64_t i = 0; i < weights.cols; i += kLanes) {
       const Vec offset = exp_offset(load_vec(maximum_ + first_col + i));
       const Vec factor = load_vec(factor_ + first_col + i);
       const Vec mean_grad = load_vec(mean_grad_ + first_col + i);
       for (int64_t row = 0; row < weights.rows; ++row) {
         const Vec weight = exp(load_vec(weights.at(row) + i) - offset) * factor;
-        const Vec kept =
-            kDrops ? head.dropout_factors(first_key + row, first_query + first_col + i) : Vec(1.F);
+        const Vec kept = kDrops ? head.dropout_factors(first_key + row, first_query + first_col + i)
+                                : splat(1.F);
         store_vec(weights.at(row) + i, weight * kept);
         store_vec(grads.at(row) + i,
                   (load_vec(grads.at(row) + i) * kept - mean_grad) * (weight * scale));

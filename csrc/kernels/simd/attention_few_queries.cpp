@@ -1,6 +1,9 @@
 // Attention as in decoding, where reading the keys and values is the whole cost. The queries of the
 // heads that share keys form one small matrix. Keys are read where they lie, a short run at a time,
 // while the next run is fetched in memory order.
+#include <cmath>
+#include <cstring>
+
 #include "kernels/simd/attention_tiles.h"
 #include "kernels/simd/prefetcher.h"
 #include "kernels/simd/row_sums.h"
@@ -11,45 +14,31 @@ namespace {
 // With 8 key heads of width 128, this run and the next take 256 KiB of L2 in half precision.
 constexpr int64_t kRunKeys = 32;
 // Queries that share each load of a key or value.
-constexpr int64_t kMostRows = kTileVectors == 1 ? 2 : 4;
-
-// Lane i of the result is the sum of the lanes of sums[i].
-template <size_t kCount>
-SOFTNPU_INLINE inline Vec sum_each(const std::array<Vec, kCount>& sums) {
-  if constexpr (kCount == 1) {
-    return sums[0];
-  } else {
-    std::array<Vec, kCount / 2> halved;
-    unroll<kCount / 2>([&](auto i) SOFTNPU_INLINE {
-      const auto [even, odd] = at::vec::deinterleave2(sums[2 * i], sums[2 * i + 1]);
-      halved[i] = even + odd;
-    });
-    return sum_each(halved);
-  }
-}
+constexpr int64_t kMostRows = 4;
 
 // Fetches as many bytes as kVectors loads of T read.
 template <int64_t kVectors, class T>
 SOFTNPU_INLINE inline void keep_pace(Prefetcher& ahead) {
-  unroll<ceil_div(kVectors * kLanes * sizeof(T), 64)>([&](auto) { ahead.fetch_line(); });
+  unroll<ceil_div(kVectors * kLanes * sizeof(T), 64)>(
+      [&](int64_t /*line*/) { ahead.fetch_line(); });
 }
 
 // scores = query * key^T for kRows queries. Rows of `scores` are padded to whole vectors.
 template <int64_t kRows, class T>
-SOFTNPU_FLATTEN void score(const Matrix query, const Matrix key, const Matrix scores,
-                           Prefetcher& next) {
+SOFTNPU_OUT_OF_LINE SOFTNPU_FLATTEN void score(const Matrix query, const Matrix key,
+                                               const Matrix scores, Prefetcher& next) {
   constexpr int64_t kKeys = kLanes / kRows;
   Prefetcher ahead = next;
   for (int64_t first = 0; first < key.rows; first += kKeys) {
     std::array<const T*, kKeys> keys;
-    unroll<kKeys>([&](auto k) { keys[k] = key.at<T>(std::min(first + k, key.rows - 1)); });
+    unroll<kKeys>([&](int64_t k) { keys[k] = key.at<T>(std::min(first + k, key.rows - 1)); });
     std::array<Vec, kLanes> sums;
-    sums.fill(Vec(0.F));
+    sums.fill(Vec{});
     for_each_vector(key.cols, [&](int64_t i, auto lanes) {
       keep_pace<kKeys, T>(ahead);
-      unroll<kKeys>([&](auto k) {
+      unroll<kKeys>([&](int64_t k) {
         const Vec right = load_vec(keys[k] + i, lanes);
-        unroll<kRows>([&](auto r) {
+        unroll<kRows>([&](int64_t r) {
           sums[r * kKeys + k] = fmadd(load_vec(query.at(r) + i, lanes), right, sums[r * kKeys + k]);
         });
       });
@@ -57,29 +46,29 @@ SOFTNPU_FLATTEN void score(const Matrix query, const Matrix key, const Matrix sc
     std::array<float, kLanes> totals;
     store_vec(totals.data(), sum_each(sums));
     unroll<kRows>(
-        [&](auto r) { std::memcpy(scores.at(r) + first, &totals[r * kKeys], 4 * kKeys); });
+        [&](int64_t r) { std::memcpy(scores.at(r) + first, &totals[r * kKeys], 4 * kKeys); });
   }
   next = ahead;
 }
 
 // out += weights * value for kRows queries.
 template <int64_t kRows, class T>
-SOFTNPU_FLATTEN void weigh(const Matrix weights, const Matrix value, const Matrix out,
-                           Prefetcher& next) {
+SOFTNPU_OUT_OF_LINE SOFTNPU_FLATTEN void weigh(const Matrix weights, const Matrix value,
+                                               const Matrix out, Prefetcher& next) {
   Prefetcher ahead = next;
   const auto add_columns = [&]<int64_t kVectors>(int64_t col, auto lanes) {
     std::array<Vec, kRows * kVectors> sums;
-    sums.fill(Vec(0.F));
+    sums.fill(Vec{});
     for (int64_t k = 0; k < value.rows; ++k) {
       keep_pace<kVectors, T>(ahead);
-      unroll<kVectors>([&](auto v) {
+      unroll<kVectors>([&](int64_t v) {
         const Vec right = load_vec(value.at<T>(k) + col + v * kLanes, lanes);
-        unroll<kRows>([&](auto r) {
-          sums[r * kVectors + v] = fmadd(Vec(weights.at(r)[k]), right, sums[r * kVectors + v]);
+        unroll<kRows>([&](int64_t r) {
+          sums[r * kVectors + v] = fmadd(splat(weights.at(r)[k]), right, sums[r * kVectors + v]);
         });
       });
     }
-    unroll<kRows * kVectors>([&](auto i) {
+    unroll<kRows * kVectors>([&](int64_t i) {
       float* total = out.at(i / kVectors) + col + i % kVectors * kLanes;
       store_vec(total, load_vec(total) + sums[i]);
     });
@@ -139,7 +128,7 @@ class FewQueries {
       convert({head.by_query(call_.query), query_.row_range(rows)});
       std::fill_n(maximum_ + rows.begin, queries_, head.first_maximum());
       for (int64_t row = rows.begin; row < rows.end; ++row)
-        store_vec(sums_.at(row), Vec(head.first_sum() / kLanes));
+        store_vec(sums_.at(row), splat(head.first_sum() / kLanes));
     });
 
     const Head first(call_, sequence_, heads_.begin);
@@ -200,28 +189,27 @@ class FewQueries {
   // Turns one query's products into weights, and shrinks what has been summed if the maximum grew.
   SOFTNPU_FLATTEN void exponentiate(float* products, Range seen, int64_t row) const {
     std::array<Vec, kRunKeys / kLanes> scores;
-    Vec largest(maximum_[row]);
-    unroll<kRunKeys / kLanes>([&](auto v) {
-      const Vec key = Vec::arange(static_cast<float>(v * kLanes), 1.F);
-      Vec score = load_vec(products + v * kLanes) * Vec(call_.scale);
+    Vec largest = splat(maximum_[row]);
+    unroll<kRunKeys / kLanes>([&](int64_t v) {
+      const Vec key = to_floats(lane_numbers()) + static_cast<float>(v * kLanes);
+      Vec score = load_vec(products + v * kLanes) * call_.scale;
       if (call_.bias.values) score = score + load_vec(bias_ + v * kLanes);
-      scores[v] = select((key >= Vec(seen.begin)) & (key < Vec(seen.end)), score, Vec(-kInfinity));
-      largest = at::vec::clamp_min(largest, scores[v]);
+      scores[v] = (key >= splat(seen.begin)) & (key < splat(seen.end)) ? score : splat(-kInfinity);
+      largest = clamp_min(largest, scores[v]);
     });
     Vec sum = load_vec(sums_.at(row));
     // Seldom true after the first runs, which spares the reduction across lanes.
-    if ((largest - Vec(maximum_[row])).zero_mask() != (1 << kLanes) - 1) {
-      const float maximum = at::vec::vec_reduce_all<float>(
-          [](Vec a, Vec b) { return at::vec::clamp_min(a, b); }, largest);
+    if (any_nonzero(largest - maximum_[row])) {
+      const float maximum = max_lane(largest);
       const float shrink = maximum == -kInfinity ? 1 : std::exp(maximum_[row] - maximum);
       maximum_[row] = maximum;
-      sum = sum * Vec(shrink);
+      sum = sum * shrink;
       float* out = out_.at(row);
       for (int64_t i = 0; i < out_.cols; i += kLanes)
-        store_vec(out + i, load_vec(out + i) * Vec(shrink));
+        store_vec(out + i, load_vec(out + i) * shrink);
     }
-    const Vec offset = exp_offset(Vec(maximum_[row]));
-    unroll<kRunKeys / kLanes>([&](auto v) {
+    const Vec offset = exp_offset(splat(maximum_[row]));
+    unroll<kRunKeys / kLanes>([&](int64_t v) {
       const Vec weight = exp(scores[v] - offset);
       store_vec(products + v * kLanes, weight);
       sum = sum + weight;

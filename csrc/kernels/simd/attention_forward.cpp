@@ -59,33 +59,33 @@ class QueryBlock {
     std::array<Vec, kVectors> shrink;
     std::array<Vec, kVectors> sum;
     const auto each = [&](const auto& body) {
-      unroll<kVectors>([&](auto v) { body(v, v * kLanes); });
+      unroll<kVectors>([&](int64_t v) { body(v, v * kLanes); });
     };
-    each([&](auto v, int64_t i) { offset[v] = load_vec(maximum_ + first + i); });
+    each([&](int64_t v, int64_t i) { offset[v] = load_vec(maximum_ + first + i); });
     for (int64_t row = 0; row < tile.rows; ++row) {
-      each([&](auto v, int64_t i) {
-        offset[v] = at::vec::clamp_min(offset[v], load_vec(tile.at(row) + i));
+      each([&](int64_t v, int64_t i) {
+        offset[v] = clamp_min(offset[v], load_vec(tile.at(row) + i));
       });
     }
-    each([&](auto v, int64_t i) {
+    each([&](int64_t v, int64_t i) {
       const Vec previous = load_vec(maximum_ + first + i);
       store_vec(maximum_ + first + i, offset[v]);
       offset[v] = exp_offset(offset[v]);
       shrink[v] = exp(previous - offset[v]);
-      sum[v] = Vec(0.F);
+      sum[v] = Vec{};
     });
     for (int64_t row = 0; row < tile.rows; ++row) {
-      each([&](auto v, int64_t i) {
+      each([&](int64_t v, int64_t i) {
         const Vec weight = exp(load_vec(tile.at(row) + i) - offset[v]);
         sum[v] = sum[v] + weight;
         store_vec(tile.at(row) + i, weight);
       });
     }
-    each([&](auto v, int64_t i) {
+    each([&](int64_t v, int64_t i) {
       store_vec(sum_ + first + i, fmadd(load_vec(sum_ + first + i), shrink[v], sum[v]));
     });
     for (int64_t row = 0; row < out.rows; ++row) {
-      each([&](auto v, int64_t i) {
+      each([&](int64_t v, int64_t i) {
         store_vec(out.at(row) + i, load_vec(out.at(row) + i) * shrink[v]);
       });
     }
@@ -106,7 +106,7 @@ class QueryBlock {
       const Matrix out = sums.panel(panel);
       for (int64_t i = 0; i < out.cols; i += kLanes) {
         const Vec sum = load_vec(sum_ + panel.begin + i);
-        const Vec factor = select(sum == Vec(0.F), Vec(0.F), Vec(1.F) / sum);
+        const Vec factor = sum == 0.F ? Vec{} : 1.F / sum;
         for (int64_t row = 0; row < out.rows; ++row)
           store_vec(out.at(row, i), load_vec(out.at(row, i)) * factor);
       }

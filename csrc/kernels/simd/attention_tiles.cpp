@@ -42,8 +42,8 @@ void Head::finish_scores(const Matrix& tile, Range keys, Range queries,
   const bool has_bias = static_cast<bool>(call_.bias.values);
   if (has_bias)
     read_bias(queries, keys, buffer.block({0, keys.size()}, {0, queries.size()}).transposed());
-  const Vec scale(call_.scale);
-  const Vec lanes = Vec::arange(0.F, 1.F);
+  const Vec scale = splat(call_.scale);
+  const Vec lanes = to_floats(lane_numbers());
   const int64_t width = queries.size();
   for (int64_t row = 0; row < keys.size(); ++row) {
     float* scores = tile.at(row);
@@ -57,9 +57,9 @@ void Head::finish_scores(const Matrix& tile, Range keys, Range queries,
       Vec score = load_vec(scores + i) * scale;
       if (bias != nullptr) score = score + load_vec(bias + i);
       if (hides_some) {
-        const Vec visible = (lanes >= Vec(static_cast<float>(seeing.begin - i))) &
-                            (lanes < Vec(static_cast<float>(seeing.end - i)));
-        score = select(visible, score, Vec(-kInfinity));
+        const Indices visible = (lanes >= static_cast<float>(seeing.begin - i)) &
+                                (lanes < static_cast<float>(seeing.end - i));
+        score = visible ? score : splat(-kInfinity);
       }
       store_vec(scores + i, score);
     }
@@ -70,7 +70,7 @@ void dropout_mask(const DropoutMask& mask) {
   std::array<float, kLanes> kept;
   std::ranges::fill(mask.bits, 0);
   for (size_t first = 0; first < mask.bits.size() * 8; first += kLanes) {
-    store_vec(kept.data(), kept_weights(first, 1, mask.dropout, mask.seed) & Vec(1.F));
+    store_vec(kept.data(), kept_weights(first, 1, mask.dropout, mask.seed, 1));
     for (size_t i = first; i < first + kLanes; ++i)
       mask.bits[i / 8] |= static_cast<int>(kept[i - first]) << (i % 8);
   }

@@ -1,6 +1,8 @@
 // What attention's forward and backward passes share: one head's problem, and its tiles of scores.
 #pragma once
 
+#include <limits>
+
 #include "kernels/attention.h"
 #include "kernels/scratch.h"
 #include "kernels/simd/math.h"
@@ -35,29 +37,26 @@ class Arena {
 
 // What to subtract before exp. With no visible key, -infinity would give NaN.
 SOFTNPU_INLINE inline Vec exp_offset(Vec maximum) {
-  return select(maximum == Vec(-kInfinity), Vec(0.F), maximum);
+  return maximum == -kInfinity ? Vec{} : maximum;
 }
 
-// All bits set where dropout keeps a weight, for kLanes weights that are `step` apart. It is a hash
-// of their numbers, so the backward pass finds it again.
-SOFTNPU_INLINE inline Vec kept_weights(uint64_t first, uint32_t step, float dropout,
-                                       uint64_t seed) {
-  using Bits = uint32_t __attribute__((vector_size(sizeof(Vec))));
-  const auto scramble = [](Bits bits) SOFTNPU_INLINE {
+// `factor` where dropout keeps a weight and else 0, for kLanes weights that are `step` apart. It is
+// a hash of their numbers, so the backward pass finds it again.
+SOFTNPU_INLINE inline Vec kept_weights(uint64_t first, uint32_t step, float dropout, uint64_t seed,
+                                       float factor) {
+  const auto scramble = [](Words bits) SOFTNPU_INLINE {
     bits = (bits ^ (bits >> 16)) * 0x7feb352dU;
     bits = (bits ^ (bits >> 15)) * 0x846ca68bU;
     return bits ^ (bits >> 16);
   };
-  Bits lanes;
-  for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
   const uint64_t start = first + seed;
-  const Bits low = static_cast<uint32_t>(start) + lanes * step;
+  const Words low = static_cast<uint32_t>(start) + Words(lane_numbers()) * step;
   // A comparison gives -1 where the low half wrapped round.
-  const Bits high = static_cast<uint32_t>(start >> 32) -
-                    reinterpret_cast<Bits>(low < static_cast<uint32_t>(start));
+  const Words high = static_cast<uint32_t>(start >> 32) -
+                     reinterpret_cast<Words>(low < static_cast<uint32_t>(start));
   // 23 random bits as the fraction of a number in [1, 2).
-  const Bits uniform = (scramble(scramble(low) ^ high) >> 9) | 0x3f800000U;
-  return Vec::loadu(&uniform) >= Vec(1 + dropout);
+  const Words uniform = (scramble(scramble(low) ^ high) >> 9) | 0x3f800000U;
+  return std::bit_cast<Vec>(uniform) >= 1 + dropout ? splat(factor) : Vec{};
 }
 
 // One head of one sequence. Queries and keys count from the sequence's start.
@@ -119,7 +118,7 @@ class Head {
     const int64_t keys = sequence_.keys.size();
     const uint64_t first =
         sequence_.first_weight + (head_ * sequence_.queries.size() + query) * keys + key;
-    return kept_weights(first, keys, call_.dropout, call_.seed) & Vec(1 / (1 - call_.dropout));
+    return kept_weights(first, keys, call_.dropout, call_.seed, 1 / (1 - call_.dropout));
   }
 
  private:

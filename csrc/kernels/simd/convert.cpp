@@ -1,21 +1,7 @@
-#include "kernels/simd/vec.h"
+#include "kernels/simd/shuffles.h"
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 namespace {
-
-using Square = at::vec::VectorizedN<float, kLanes>;
-
-SOFTNPU_INLINE inline void transpose(Square& square) {
-#if defined(CPU_CAPABILITY_AVX512) || defined(CPU_CAPABILITY_AVX2)
-  at::vec::transpose_block(square);
-#else
-  std::array<float, kLanes * kLanes> rows;
-  std::array<float, kLanes * kLanes> cols;
-  square.store(rows.data());
-  at::vec::transpose_mxn<float>(rows.data(), kLanes, cols.data(), kLanes, kLanes, kLanes);
-  square = Square::loadu(cols.data());
-#endif
-}
 
 template <class From, class To>
 void copy_rows(const Matrix from, const Matrix to) {
@@ -31,7 +17,7 @@ void copy_rows(const Matrix from, const Matrix to) {
 template <class From, class To>
 void fill_rows(const Matrix from, const Matrix to) {
   for (int64_t row = 0; row < to.rows; ++row) {
-    const Vec value(static_cast<float>(*from.at<From>(row)));
+    const Vec value = splat(static_cast<float>(*from.at<From>(row)));
     To* target = to.at<To>(row);
     for_each_vector(to.cols, [&](int64_t i, auto lanes)
                                  SOFTNPU_INLINE { store_vec(target + i, value, lanes); });
@@ -51,18 +37,18 @@ SOFTNPU_FLATTEN void copy_transposing(const Matrix from, const Matrix to) {
       // The next columns are too far apart for the hardware prefetcher.
       if (col + kLanes < to.cols) {
         unroll<kLanes>(
-            [&](auto i) { __builtin_prefetch(source + (kLanes + i) * from.col_stride); });
+            [&](int64_t i) { __builtin_prefetch(source + (kLanes + i) * from.col_stride); });
       }
       if (rows == kLanes && cols == kLanes) {
-        unroll<kLanes>([&](auto i) { square[i] = load_vec(source + i * from.col_stride); });
+        unroll<kLanes>([&](int64_t i) { square[i] = load_vec(source + i * from.col_stride); });
         transpose(square);
-        unroll<kLanes>([&](auto i) { store_vec(target + i * to.row_stride, square[i]); });
+        unroll<kLanes>([&](int64_t i) { store_vec(target + i * to.row_stride, square[i]); });
       } else {
-        unroll<kLanes>([&](auto i) {
-          square[i] = i < cols ? load_vec(source + i * from.col_stride, rows) : Vec(0.F);
+        unroll<kLanes>([&](int64_t i) {
+          square[i] = i < cols ? load_vec(source + i * from.col_stride, rows) : Vec{};
         });
         transpose(square);
-        unroll<kLanes>([&](auto i) {
+        unroll<kLanes>([&](int64_t i) {
           if (i < rows) store_vec(target + i * to.row_stride, square[i], cols);
         });
       }

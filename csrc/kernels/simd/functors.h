@@ -23,11 +23,11 @@ struct AddNumber : Functor {
 };
 
 struct Subtract : Functor {
-  Vec operator()(Vec a, Vec b) const { return fmadd(b, first.neg(), a); }
+  Vec operator()(Vec a, Vec b) const { return fmadd(b, -first, a); }
 };
 
 struct SubtractNumber : Functor {
-  Vec operator()(Vec a) const { return fmadd(second, first.neg(), a); }
+  Vec operator()(Vec a) const { return fmadd(second, -first, a); }
 };
 
 struct Multiply : Functor {
@@ -47,11 +47,11 @@ struct DivideByNumber : Functor {
 };
 
 struct Negate : Functor {
-  Vec operator()(Vec x) const { return x.neg(); }
+  Vec operator()(Vec x) const { return -x; }
 };
 
 struct SquareRoot : Functor {
-  Vec operator()(Vec x) const { return x.sqrt(); }
+  Vec operator()(Vec x) const { return sqrt(x); }
 };
 
 struct AddProduct : Functor {
@@ -65,50 +65,45 @@ struct AddQuotient : Functor {
 // first: the weight of `end`. Starting from the nearer point makes both ends exact.
 struct Interpolate : Functor {
   Vec operator()(Vec start, Vec end) const {
-    const Vec near_start = first.abs() < Vec(0.5F);
-    return fmadd(select(near_start, first, first - Vec(1.F)), end - start,
-                 select(near_start, start, end));
+    const Indices near_start = abs(first) < 0.5F;
+    return fmadd(near_start ? first : first - 1.F, end - start, near_start ? start : end);
   }
 };
 
 struct Relu : Functor {
-  Vec operator()(Vec x) const { return at::vec::clamp_min(x, Vec(0.F)); }
+  Vec operator()(Vec x) const { return clamp_min(x, Vec{}); }
 };
 
 struct Hardsigmoid : Functor {
-  Vec operator()(Vec x) const {
-    return at::vec::clamp(x + Vec(3.F), Vec(0.F), Vec(6.F)) / Vec(6.F);
-  }
+  Vec operator()(Vec x) const { return clamp(x + 3.F, 0.F, 6.F) / 6.F; }
 };
 
 struct HardsigmoidBackward : Functor {
-  Vec operator()(Vec grad, Vec x) const { return (grad * Vec(1.F / 6)) & (x.abs() < Vec(3.F)); }
+  Vec operator()(Vec grad, Vec x) const { return abs(x) < 3 ? grad * (1.F / 6) : Vec{}; }
 };
 
 // first: the negative slope.
 struct LeakyRelu : Functor {
-  Vec operator()(Vec x) const { return select(x > Vec(0.F), x, x * first); }
+  Vec operator()(Vec x) const { return x > 0.F ? x : x * first; }
 };
 
 struct LeakyReluBackward : Functor {
-  Vec operator()(Vec x, Vec grad) const { return select(x > Vec(0.F), grad, grad * first); }
+  Vec operator()(Vec x, Vec grad) const { return x > 0.F ? grad : grad * first; }
 };
 
-// e^-x, for a sigmoid. AVX-512 halves its cost, for a relative error of about (1 + |x|) * 1e-7:
-// that grows only where the sigmoid is all but 0 or 1.
-SOFTNPU_INLINE inline Vec odds_against(Vec x) {
-#ifdef CPU_CAPABILITY_AVX512
-  const Vec exponent = x * Vec(-1.44269504F);
-  const Vec fraction = _mm512_reduce_ps(exponent, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
-  // The minimax polynomial for 2^fraction on [0, 1].
-  Vec power(0.00186713098F);
-  for (const float coefficient : {0.00901702791F, 0.0557999164F, 0.240164444F, 0.693151295F, 1.F}) {
-    power = fmadd(power, fraction, Vec(coefficient));
+// e^-x, for a sigmoid. An instruction that scales by a power of two halves its cost, for a relative
+// error of about (1 + |x|) * 1e-7: that grows only where the sigmoid is all but 0 or 1.
+SOFTNPU_INLINE inline Vec odds_against(std::same_as<Vec> auto x) {
+  if constexpr (requires { times_power_of_two(x, x); }) {
+    const auto exponent = x * -1.44269504F;
+    const Vec fraction = above_floor(exponent);
+    // The minimax polynomial for 2^fraction on [0, 1].
+    return times_power_of_two(polynomial(fraction, 0.00186713098F, 0.00901702791F, 0.0557999164F,
+                                         0.240164444F, 0.693151295F, 1.F),
+                              exponent);
+  } else {
+    return exp(-x);
   }
-  return _mm512_scalef_ps(power, exponent);
-#else
-  return exp(x.neg());
-#endif
 }
 
 // An activation and its derivative, which share most of their work.
@@ -123,17 +118,17 @@ struct ChainRule : Functor {
 };
 
 struct Silu : Functor {
-  Vec operator()(Vec x) const { return x / (Vec(1.F) + odds_against(x)); }
+  Vec operator()(Vec x) const { return x / (1.F + odds_against(x)); }
   static Tangent tangent(Vec x) {
-    const Vec gate = Vec(1.F) / (Vec(1.F) + odds_against(x));
-    return {x * gate, gate * fmadd(x, Vec(1.F) - gate, Vec(1.F))};
+    const Vec gate = 1.F / (1.F + odds_against(x));
+    return {x * gate, gate * fmadd(x, 1.F - gate, splat(1.F))};
   }
 };
 using SiluBackward = ChainRule<Silu>;
 
 // first: the steepness of the sigmoid.
 struct Swish : Functor {
-  Vec operator()(Vec x) const { return x / (Vec(1.F) + odds_against(x * first)); }
+  Vec operator()(Vec x) const { return x / (1.F + odds_against(x * first)); }
 };
 
 struct SwishBackward : Functor {
@@ -154,15 +149,15 @@ struct TanhGelu : Functor {
   static constexpr float kLinear = 1.5957691216F;
   static constexpr float kCubic = kLinear * 0.044715F;
 
-  static Vec argument(Vec x) { return x * fmadd(x * x, Vec(kCubic), Vec(kLinear)); }
-  Vec operator()(Vec x) const { return x / (Vec(1.F) + odds_against(argument(x))); }
+  static Vec argument(Vec x) { return x * fmadd(x * x, splat(kCubic), splat(kLinear)); }
+  Vec operator()(Vec x) const { return x / (1.F + odds_against(argument(x))); }
   static Tangent tangent(Vec x) {
     // The gate and its complement, each without cancellation.
-    const Vec odds = odds_against(argument(x).abs());
-    const Vec larger = Vec(1.F) / (Vec(1.F) + odds);
+    const Vec odds = odds_against(abs(argument(x)));
+    const Vec larger = 1.F / (1.F + odds);
     const Vec smaller = odds * larger;
-    const Vec gate = select(x < Vec(0.F), smaller, larger);
-    const Vec steepness = fmadd(x * x, Vec(3 * kCubic), Vec(kLinear));
+    const Vec gate = x < 0.F ? smaller : larger;
+    const Vec steepness = fmadd(x * x, splat(3 * kCubic), splat(kLinear));
     return {x * gate, fmadd(larger * smaller * x, steepness, gate)};
   }
 };

@@ -22,15 +22,13 @@ struct Piece {
 // Two vectors a step hide the latency of the activation. As nothing crosses lanes, bfloat16 can be
 // split into its even and odd elements, which takes no shuffles.
 using Pair = std::array<Vec, 2>;
-using Words = uint32_t __attribute__((vector_size(sizeof(Vec))));
 using HalfWords = uint16_t __attribute__((vector_size(sizeof(Vec))));
 constexpr uint32_t kHighHalf = 0xFFFF0000;
 
 template <class T>
 Pair load_pair(const T* from) {
   if constexpr (std::is_same_v<T, BFloat16>) {
-    Words words;
-    std::memcpy(&words, from, sizeof(words));
+    const Words words = load_bits(from);
     return {std::bit_cast<Vec>(words << 16), std::bit_cast<Vec>(words & kHighHalf)};
   } else {
     return {load_vec(from), load_vec(from + kLanes)};
@@ -80,8 +78,8 @@ void map_piece(const Piece& piece, const std::array<const T*, kInputs> inputs,
   const auto map_singly = [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += kLanes) {
       const int64_t lanes = std::min(end - i, kLanes);
-      const Pair results = std::apply(
-          [&](auto... input) { return function(load_vec(input + i, lanes)...); }, inputs);
+      const Pair results =
+          call_with<kInputs>(function, [&](int64_t n) { return load_vec(inputs[n] + i, lanes); });
       store_vec(outputs[0] + i, results[0], lanes);
       if (outputs[1] != nullptr) store_vec(outputs[1] + i, results[1], lanes);
     }
@@ -92,13 +90,13 @@ void map_piece(const Piece& piece, const std::array<const T*, kInputs> inputs,
   const std::array streams{piece.streams, piece.streams && outputs[1] != nullptr &&
                                               elements_before_line(outputs[1] + done) == 0};
   for (; done + 2 * kLanes <= count; done += 2 * kLanes) {
-    unroll<kInputs>([&](auto n) { prefetch_pair(inputs[n] + done); });
+    unroll<kInputs>([&](int64_t n) { prefetch_pair(inputs[n] + done); });
     const auto results = [&](size_t half) {
-      return std::apply([&](auto... input) { return function(load_pair(input + done)[half]...); },
-                        inputs);
+      return call_with<kInputs>(function,
+                                [&](int64_t n) { return load_pair(inputs[n] + done)[half]; });
     };
     const std::array halves{results(0), results(1)};
-    unroll<2>([&](auto n) {
+    unroll<2>([&](int64_t n) {
       if (n == 1 && outputs[n] == nullptr) return;
       if (!streams[n]) prefetch_pair(outputs[n] + done);
       store_pair(outputs[n] + done, {halves[0][n], halves[1][n]}, streams[n]);

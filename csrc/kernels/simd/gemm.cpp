@@ -144,8 +144,8 @@ bool suits_bfloat16_pairs(const Gemm& product) {
 
 void finish_product(const Gemm& product, const Matrix& sums) {
   if (product.addend || product.alpha != 1) {
-    const Vec alpha(product.alpha);
-    const Vec beta(product.beta);
+    const Vec alpha = splat(product.alpha);
+    const Vec beta = splat(product.beta);
     const Matrix addend = thread_scratch(Slot::gemm_a, 1, sums.cols);
     for (int64_t row = 0; row < sums.rows; ++row) {
       if (product.addend && (row == 0 || product.addend.row_stride != 0)) {
@@ -201,7 +201,7 @@ void batched_gemm(const BatchedGemm& batch) {
   for (int64_t i = whole; i < batch.count; ++i) multiply(i);
 }
 
-void share_products(Gemms products, c10::function_ref<void(size_t, Part)> body) {
+void share_products(Gemms products, FunctionRef<void(size_t, Part)> body) {
   // A product is cut if it would take more than this fraction of one thread's time.
   constexpr int64_t kTasksPerThread = 8;
   struct Task {

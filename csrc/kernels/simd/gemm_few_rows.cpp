@@ -2,6 +2,7 @@
 #include "kernels/scratch.h"
 #include "kernels/simd/gemm_parts.h"
 #include "kernels/simd/prefetcher.h"
+#include "kernels/simd/shuffles.h"
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 namespace {
@@ -22,25 +23,25 @@ void dot_tile(const Matrix& a, const Matrix& b, const Matrix& sums) {
   unroll<kDotCols>([&](int64_t c)
                        SOFTNPU_INLINE { columns[c] = b.at<B>(0, std::min(c, b.cols - 1)); });
   std::array<std::array<Vec, kDotCols>, kRows> partial;
-  unroll<kRows>([&](auto r) SOFTNPU_INLINE { partial[r].fill(Vec(0.F)); });
+  unroll<kRows>([&](int64_t r) SOFTNPU_INLINE { partial[r].fill(Vec{}); });
 
   const float* rows = a.at(0);
   const int64_t row_stride = a.row_stride;
   const int64_t next_tile = kDotCols * b.col_stride;
   for_each_vector(b.rows, [&](int64_t k, auto lanes) SOFTNPU_INLINE {
     std::array<Vec, kDotCols> right;
-    unroll<kDotCols>([&](auto c) SOFTNPU_INLINE {
+    unroll<kDotCols>([&](int64_t c) SOFTNPU_INLINE {
       right[c] = load_vec(columns[c] + k, lanes);
       __builtin_prefetch(columns[c] + k + next_tile, 0, 2);
     });
-    unroll<kRows>([&](auto r) SOFTNPU_INLINE {
+    unroll<kRows>([&](int64_t r) SOFTNPU_INLINE {
       const Vec left = load_vec(rows + r * row_stride + k, lanes);
       unroll<kDotCols>(
-          [&](auto c) SOFTNPU_INLINE { partial[r][c] = fmadd(left, right[c], partial[r][c]); });
+          [&](int64_t c) SOFTNPU_INLINE { partial[r][c] = fmadd(left, right[c], partial[r][c]); });
     });
   });
-  unroll<kRows>([&](auto r) SOFTNPU_INLINE {
-    unroll<kDotCols>([&](auto c) SOFTNPU_INLINE {
+  unroll<kRows>([&](int64_t r) SOFTNPU_INLINE {
+    unroll<kDotCols>([&](int64_t c) SOFTNPU_INLINE {
       if (c < b.cols) *sums.at(r, c) += sum_lanes(partial[r][c]);
     });
   });
@@ -74,8 +75,11 @@ void add_row_multiples(const Matrix& a, const Matrix& b, const Matrix& sums) {
         panel =
             pack(panel, thread_scratch(Slot::gemm_b, kBand * kTileCols)).panel({0, cols.size()});
       }
-      for (int64_t line = 0; line < kBand * kTileCols * size_of(b.dtype) / 64; ++line)
-        next_band.fetch_line();
+      // As many lines as the panel has. A loop over single lines would cost more than they do.
+      for (int64_t byte = 0; byte < size_of(b.dtype); ++byte) {
+        unroll<kBand * kTileCols / 64>([&](int64_t /*line*/)
+                                           SOFTNPU_INLINE { next_band.fetch_line(); });
+      }
       const Matrix target = sums.block(all_rows, cols);
       multiply_panel(a.col_range(band), panel, target, target);
     }

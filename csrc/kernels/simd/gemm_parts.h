@@ -29,6 +29,6 @@ struct Part {
 
 // Calls body(index, part) on all threads, until every product's result is covered. Only the
 // products' shapes and strides are read.
-void share_products(Gemms products, c10::function_ref<void(size_t, Part)> body);
+void share_products(Gemms products, FunctionRef<void(size_t, Part)> body);
 
 }  // namespace softnpu::kernels::SOFTNPU_ISA

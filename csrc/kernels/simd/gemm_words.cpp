@@ -4,13 +4,12 @@
 
 #include "kernels/scratch.h"
 #include "kernels/simd/gemm_parts.h"
+#include "kernels/simd/shuffles.h"
 #include "kernels/simd/words.h"
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 namespace {
 
-constexpr int64_t kPanelVectors = kWordLanes == 16 ? 4 : 2;
-constexpr int64_t kPanelCols = kPanelVectors * kWordLanes;
 constexpr int64_t kDepthWords = 512;
 // With few rows, reading b is the cost, and blocks this shallow follow its rows through memory.
 constexpr int64_t kShallowWords = 8;
@@ -18,35 +17,35 @@ constexpr int64_t kBandRows = 48;
 constexpr int64_t kSumRows = 22 * kBandRows;
 
 // Gets the finished sums of a part of the result, in rows that are padded to whole panels.
-using Finish = c10::function_ref<void(Part, const Matrix&)>;
+using Finish = FunctionRef<void(Part, const Matrix&)>;
 
 template <int64_t kRows>
-using Tile = Words[kRows][kPanelVectors];  // std::array would drop the vector's attributes
+using Tile = std::array<std::array<Words, kTileVectors>, kRows>;
 
 template <int64_t kRows, class Body>
 SOFTNPU_INLINE inline void for_each_sum(const Body& body) {
-  unroll<kRows>([&](auto r) SOFTNPU_INLINE {
-    unroll<kPanelVectors>([&](auto v) SOFTNPU_INLINE { body(r, v); });
+  unroll<kRows>([&](int64_t r) SOFTNPU_INLINE {
+    unroll<kTileVectors>([&](int64_t v) SOFTNPU_INLINE { body(r, v); });
   });
 }
 
 // Sets or adds to kRows rows of one panel of `sums`.
 template <class Format, int64_t kRows>
-__attribute__((noinline)) void multiply_tile(const Matrix& a, const float* panel, float* sums,
-                                             int64_t sums_stride, bool adds) {
+SOFTNPU_OUT_OF_LINE void multiply_tile(const Matrix& a, const float* panel, float* sums,
+                                       int64_t sums_stride, bool adds) {
   Tile<kRows> tile;
-  for_each_sum<kRows>([&](auto r, auto v) SOFTNPU_INLINE { tile[r][v] = Words{}; });
+  for_each_sum<kRows>([&](int64_t r, int64_t v) SOFTNPU_INLINE { tile[r][v] = Words{}; });
   const float* column = a.at(0);
   const int64_t row_stride = a.row_stride;
   const int64_t col_stride = a.col_stride;
-  for (int64_t k = a.cols; k > 0; --k, column += col_stride, panel += kPanelCols) {
-    for_each_sum<kRows>([&](auto r, auto v) SOFTNPU_INLINE {
+  for (int64_t k = a.cols; k > 0; --k, column += col_stride, panel += kTileCols) {
+    for_each_sum<kRows>([&](int64_t r, int64_t v) SOFTNPU_INLINE {
       const Words left = Words{} + load_bits<uint32_t>(column + r * row_stride);
-      tile[r][v] = Format::multiply_add(left, load_bits(panel + v * kWordLanes), tile[r][v]);
+      tile[r][v] = Format::multiply_add(left, load_bits(panel + v * kLanes), tile[r][v]);
     });
   }
-  for_each_sum<kRows>([&](auto r, auto v) SOFTNPU_INLINE {
-    float* to = sums + r * sums_stride + v * kWordLanes;
+  for_each_sum<kRows>([&](int64_t r, int64_t v) SOFTNPU_INLINE {
+    float* to = sums + r * sums_stride + v * kLanes;
     store_bits(to, adds ? Format::add(load_bits(to), tile[r][v]) : tile[r][v]);
   });
 }
@@ -65,31 +64,31 @@ Matrix left_words(const Lines<Format>& a) {
   return words.transposed();
 }
 
-// Panels of [words, kPanelCols], one after another. The last is padded with zeros.
+// Panels of [words, kTileCols], one after another. The last is padded with zeros.
 template <class Format>
 const float* pack_right(const Lines<Format>& b) {
   const int64_t words = b.words();
-  const int64_t padded = round_up(b.count, kPanelCols);
+  const int64_t padded = round_up(b.count, kTileCols);
   float* panels = thread_scratch(Slot::gemm_b, words * padded);
-  if (padded > b.count) std::fill_n(panels + (padded - kPanelCols) * words, words * kPanelCols, 0);
+  if (padded > b.count) std::fill_n(panels + (padded - kTileCols) * words, words * kTileCols, 0);
   const auto lines_at = [&](int64_t col) {
-    return b.part({col, std::min(col + kPanelCols, b.count)}, {0, b.depth});
+    return b.part({col, std::min(col + kTileCols, b.count)}, {0, b.depth});
   };
   if (b.line_stride == 1) {
     for (int64_t word = 0; word < words; ++word) {
-      for (int64_t col = 0; col < b.count; col += kPanelCols) {
+      for (int64_t col = 0; col < b.count; col += kTileCols) {
         lines_at(col).template interleave_to<Format::kRightShift>(
-            word, panels + col * words + word * kPanelCols);
+            word, panels + col * words + word * kTileCols);
       }
     }
     return panels;
   }
-  for (int64_t col = 0; col < b.count; col += kWordLanes) {
-    const Lines<Format> lines = b.part({col, std::min(col + kWordLanes, b.count)}, {0, b.depth});
+  for (int64_t col = 0; col < b.count; col += kLanes) {
+    const Lines<Format> lines = b.part({col, std::min(col + kLanes, b.count)}, {0, b.depth});
     const Matrix copy = thread_scratch(Slot::gemm_a, lines.count, words);
     lines.template copy_to<Format::kRightShift>(copy);
-    float* to = panels + col / kPanelCols * kPanelCols * words + col % kPanelCols;
-    convert({copy.transposed(), fp32_matrix(to, words, lines.count, kPanelCols)});
+    float* to = panels + col / kTileCols * kTileCols * words + col % kTileCols;
+    convert({copy.transposed(), fp32_matrix(to, words, lines.count, kTileCols)});
   }
   return panels;
 }
@@ -101,7 +100,7 @@ void multiply_band(const Matrix& a, const float* panels, const Matrix& sums, boo
     const Range strip = share_of(a.rows, i, strips);
     const Matrix left = a.row_range(strip);
     with_constant<kTileRows>(strip.size(), [&](auto rows) SOFTNPU_INLINE {
-      for (int64_t col = 0; col < sums.cols; col += kPanelCols) {
+      for (int64_t col = 0; col < sums.cols; col += kTileCols) {
         multiply_tile<Format, rows>(left, panels + col * a.cols, sums.at(strip.begin, col),
                                     sums.row_stride, adds);
       }
@@ -115,7 +114,7 @@ void multiply_block(const Lines<Format>& a, const Lines<Format>& b, Part part, i
                     Finish finish) {
   const bool reuse_band = depth_blocks == 1;
   const Matrix all_sums = thread_scratch(Slot::gemm_c, reuse_band ? kBandRows : part.rows.size(),
-                                         round_up(part.cols.size(), kPanelCols));
+                                         round_up(part.cols.size(), kTileCols));
   for (int64_t block = 0; block < depth_blocks; ++block) {
     const Range depth = share_of(a.depth, block, depth_blocks, kShallowWords * kPerWord<Format>);
     const float* panels = pack_right(b.part(part.cols, depth));
@@ -135,57 +134,55 @@ void multiply_packed(const Lines<Format>& a, const Lines<Format>& b, int64_t dep
                      Finish finish) {
   const int64_t depth_blocks = std::max<int64_t>(ceil_div(a.words(), depth_words), 1);
   const int64_t words = std::max<int64_t>(ceil_div(a.words(), depth_blocks), 64);
-  const int64_t panels = std::max<int64_t>(l2_cache_bytes() / 2 / (4 * words * kPanelCols), 1);
-  const int64_t col_blocks = ceil_div(b.count, panels * kPanelCols);
+  const int64_t panels = std::max<int64_t>(l2_cache_bytes() / 2 / (4 * words * kTileCols), 1);
+  const int64_t col_blocks = ceil_div(b.count, panels * kTileCols);
   const int64_t row_blocks = depth_blocks == 1 ? 1 : ceil_div(a.count, kSumRows);
   for (int64_t i = 0; i < row_blocks; ++i) {
     for (int64_t j = 0; j < col_blocks; ++j) {
       const Part part{share_of(a.count, i, row_blocks, kBandRows),
-                      share_of(b.count, j, col_blocks, kPanelCols)};
+                      share_of(b.count, j, col_blocks, kTileCols)};
       multiply_block(a, b, part, depth_blocks, finish);
     }
   }
 }
 
-// Dot products of kRows rows with kPanelVectors columns from `col`, which are read where they lie.
+// Dot products of kRows rows with kTileVectors columns from `col`, which are read where they lie.
 template <class Format, int64_t kRows>
-__attribute__((noinline)) void multiply_dots(const Matrix& a, const Lines<Format>& b, int64_t col,
-                                             const Matrix& sums) {
-  constexpr int64_t kStep = kWordLanes * kPerWord<Format>;
-  std::array<const int8_t*, kPanelVectors> columns;
-  for (int64_t v = 0; v < kPanelVectors; ++v) columns[v] = b.line(std::min(col + v, b.count - 1));
+SOFTNPU_OUT_OF_LINE void multiply_dots(const Matrix& a, const Lines<Format>& b, int64_t col,
+                                       const Matrix& sums) {
+  constexpr int64_t kStep = kLanes * kPerWord<Format>;
+  std::array<const int8_t*, kTileVectors> columns;
+  for (int64_t v = 0; v < kTileVectors; ++v) columns[v] = b.line(std::min(col + v, b.count - 1));
   Tile<kRows> tile;
-  for_each_sum<kRows>([&](auto r, auto v) SOFTNPU_INLINE { tile[r][v] = Words{}; });
+  for_each_sum<kRows>([&](int64_t r, int64_t v) SOFTNPU_INLINE { tile[r][v] = Words{}; });
   const auto step = [&](int64_t k, const auto& right) SOFTNPU_INLINE {
-    for_each_sum<kRows>([&](auto r, auto v) SOFTNPU_INLINE {
+    for_each_sum<kRows>([&](int64_t r, int64_t v) SOFTNPU_INLINE {
       const Words left = load_bits(a.at(r) + k / kPerWord<Format>);
       tile[r][v] = Format::multiply_add(left, Format::load_right(right(v)), tile[r][v]);
     });
   };
   const int64_t whole = b.depth / kStep * kStep;
-  std::array<std::array<int8_t, kStep>, kPanelVectors> ends{};
-  for (int64_t v = 0; v < kPanelVectors && whole < b.depth; ++v)
+  std::array<std::array<int8_t, kStep>, kTileVectors> ends{};
+  for (int64_t v = 0; v < kTileVectors && whole < b.depth; ++v)
     std::copy(columns[v] + whole, columns[v] + b.depth, ends[v].begin());
   for (int64_t k = 0; k < whole; k += kStep) step(k, [&](int64_t v) { return columns[v] + k; });
   if (whole < b.depth) step(whole, [&](int64_t v) { return ends[v].data(); });
 
-  Tile<kRows> finished;
-  for_each_sum<kRows>([&](auto r, auto v) SOFTNPU_INLINE { finished[r][v] = tile[r][v]; });
-  for (int64_t r = 0; r < kRows; ++r) {
-    for (int64_t v = 0; v < kPanelVectors; ++v) {
-      const auto lanes = load_bits<std::array<uint32_t, kWordLanes>>(&finished[r][v]);
-      store_bits(sums.at(r, col + v), std::accumulate(lanes.begin(), lanes.end(), 0U));
-    }
-  }
+  const auto add_words = [](Vec x, Vec y) { return Vec(Words(x) + Words(y)); };
+  float* const to = sums.at(0, col);
+  const int64_t to_stride = sums.row_stride;
+  for_each_sum<kRows>([&](int64_t r, int64_t v) SOFTNPU_INLINE {
+    store_bits(to + r * to_stride + v, reduce_lanes(Vec(tile[r][v]), add_words));
+  });
 }
 
 template <class Format>
 void multiply_few_rows(const Lines<Format>& a, const Lines<Format>& b, Finish finish) {
-  const Matrix left = thread_scratch(Slot::gemm_b, a.count, round_up(a.words(), kWordLanes));
+  const Matrix left = thread_scratch(Slot::gemm_b, a.count, round_up(a.words(), kLanes));
   a.template copy_to<0>(left);
-  const Matrix sums = thread_scratch(Slot::gemm_c, a.count, round_up(b.count, kPanelCols));
+  const Matrix sums = thread_scratch(Slot::gemm_c, a.count, round_up(b.count, kTileCols));
   with_constant<kTileRows>(a.count, [&](auto rows) SOFTNPU_INLINE {
-    for (int64_t col = 0; col < b.count; col += kPanelVectors)
+    for (int64_t col = 0; col < b.count; col += kTileVectors)
       multiply_dots<Format, rows>(left, b, col, sums);
   });
   finish({{0, a.count}, {0, b.count}}, sums.col_range({0, b.count}));
@@ -233,17 +230,17 @@ void multiply_int8(const Int8Gemm& product, Part own) {
 
 }  // namespace
 
-void gemm_bfloat16_pairs([[maybe_unused]] const Gemm& product) {
-#ifdef CPU_CAPABILITY_AVX512
-  const auto rows_of = [](const Matrix& matrix) {
-    return Lines<BFloat16Pairs>{matrix.at<uint16_t>(0), matrix.rows, matrix.cols, matrix.row_stride,
-                                matrix.col_stride};
-  };
-  multiply_packed(rows_of(product.a), rows_of(product.b.transposed()), kDepthWords,
-                  [&](Part part, const Matrix& sums) {
-                    finish_product(product.block(part.rows, part.cols), sums);
-                  });
-#endif
+void gemm_bfloat16_pairs(const Gemm& product) {
+  with_available(BFloat16Formats{}, [&]<class Format>() {
+    const auto rows_of = [](const Matrix& matrix) {
+      return Lines<Format>{matrix.at<uint16_t>(0), matrix.rows, matrix.cols, matrix.row_stride,
+                           matrix.col_stride};
+    };
+    multiply_packed(rows_of(product.a), rows_of(product.b.transposed()), kDepthWords,
+                    [&](Part part, const Matrix& sums) {
+                      finish_product(product.block(part.rows, part.cols), sums);
+                    });
+  });
 }
 
 void grouped_int8_gemm(const Int8Gemms& products) {
@@ -251,11 +248,8 @@ void grouped_int8_gemm(const Int8Gemms& products) {
   for (const Int8Gemm& product : products)
     shapes.push_back({.a = {.cols = product.depth}, .out = product.out});
   share_products(shapes, [&](size_t index, Part part) {
-#ifdef CPU_CAPABILITY_AVX512
-    if (__builtin_cpu_supports("avx512vnni"))
-      return multiply_int8<Int8Quads>(products[index], part);
-#endif
-    multiply_int8<Int16Pairs>(products[index], part);
+    const auto multiply = [&]<class Format>() { multiply_int8<Format>(products[index], part); };
+    if (!with_available(Int8Formats{}, multiply)) multiply_int8<Int16Pairs>(products[index], part);
   });
 }
 

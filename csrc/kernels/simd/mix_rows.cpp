@@ -9,14 +9,14 @@ template <class T, class Out>
 SOFTNPU_FLATTEN void sum_terms(const Matrix rows, std::span<const RowTerm> terms, Out* out) {
   const auto sum_vectors = [&]<int64_t kCount>(int64_t col, auto lanes) {
     std::array<Vec, kCount> sums;
-    sums.fill(Vec(0.F));
+    sums.fill(Vec{});
     for (const RowTerm& term : terms) {
       const T* source = rows.at<T>(term.source) + col;
-      unroll<kCount>([&](auto n) {
-        sums[n] = fmadd(load_vec(source + n * kLanes, lanes), Vec(term.weight), sums[n]);
+      unroll<kCount>([&](int64_t n) {
+        sums[n] = fmadd(load_vec(source + n * kLanes, lanes), splat(term.weight), sums[n]);
       });
     }
-    unroll<kCount>([&](auto n) { store_vec(out + col + n * kLanes, sums[n], lanes); });
+    unroll<kCount>([&](int64_t n) { store_vec(out + col + n * kLanes, sums[n], lanes); });
   };
   int64_t col = 0;
   for (; col + 4 * kLanes <= rows.cols; col += 4 * kLanes)

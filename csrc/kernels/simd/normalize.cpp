@@ -13,11 +13,11 @@ constexpr int64_t kSummedElements = 2048;
 // Rows of fp32 in the memory that the operands are in, so that a call on the host starts no device.
 struct TemporaryRows {
   TemporaryRows(bool on_host, int64_t rows, int64_t width)
-      : memory(c10::GetAllocator(on_host ? c10::DeviceType::CPU : c10::DeviceType::PrivateUse1)
-                   ->allocate(rows * padded_stride(width) * sizeof(float))),
-        matrix(fp32_matrix(static_cast<float*>(memory.get()), rows, width, padded_stride(width))) {}
+      : memory(host::allocate(on_host ? host::Memory::cpu : host::Memory::device,
+                              rows * padded_stride(width) * sizeof(float))),
+        matrix(fp32_matrix(static_cast<float*>(memory.data), rows, width, padded_stride(width))) {}
 
-  c10::DataPtr memory;
+  host::Allocation memory;
   Matrix matrix;
 };
 
@@ -57,12 +57,12 @@ struct Mean {
     constexpr int64_t kSample = 64;
     const float estimate = mean_of(x, std::min(width, kSample));
     const float sum = sum_over(width, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
-      return load_vec(x + i, lanes) - Vec(estimate);
+      return load_vec(x + i, lanes) - estimate;
     });
     return {estimate, sum / static_cast<float>(width)};
   }
 
-  SOFTNPU_INLINE Vec taken_from(Vec x) const { return (x - Vec(estimate)) - Vec(rest); }
+  SOFTNPU_INLINE Vec taken_from(Vec x) const { return (x - estimate) - rest; }
 };
 
 void write_statistic(const Matrix& column, int64_t row, float value) {
@@ -96,13 +96,14 @@ void RowGradient::operator()(Vec scale, const float* x, const float* dy, const f
     return mean.taken_from(load_vec(x + i, lanes)) * scale;
   };
   // The weighted gradient waits in dx, rounded, so that it can cancel its mean exactly.
-  const Vec slope(share * sum_over(count, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
-                    const Vec weighted = load_vec(dy + i, lanes) * load_vec(weights + i, lanes);
-                    const Vec term = weighted * normal(i, lanes);
-                    store_vec(dx + i, weighted, lanes);
-                    return term;
-                  }));
-  const Vec offset(centred ? mean_of(dx, count) : 0);
+  const Vec slope = splat(share * sum_over(count, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
+                            const Vec weighted =
+                                load_vec(dy + i, lanes) * load_vec(weights + i, lanes);
+                            const Vec term = weighted * normal(i, lanes);
+                            store_vec(dx + i, weighted, lanes);
+                            return term;
+                          }));
+  const Vec offset = splat(centred ? mean_of(dx, count) : 0);
   fill_row(dx, count, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
     const Vec grad = load_vec(dy + i, lanes);
     const Vec unit = normal(i, lanes);
@@ -123,7 +124,7 @@ float normalize_row(const float* x, const Mean mean, const float* weight, const 
   });
   const float scale = 1 / std::sqrt(squares / static_cast<float>(width) + epsilon);
   fill_row(y, width, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
-    const Vec scaled = centred(i, lanes) * Vec(scale) * load_vec(weight + i, lanes);
+    const Vec scaled = centred(i, lanes) * scale * load_vec(weight + i, lanes);
     return bias != nullptr ? scaled + load_vec(bias + i, lanes) : scaled;
   });
   return scale;
@@ -180,7 +181,7 @@ void normalize_backward(const NormalizationBackward& call) {
                                  call.grad_bias ? sums.at(1) : nullptr};
       const auto with_bypass = [&](int64_t row, const float* x, const float* dy,
                                    const float* bypass, float* dx) {
-        gradient(Vec(read_statistic(call.scale, row)), x, dy, bypass, dx);
+        gradient(splat(read_statistic(call.scale, row)), x, dy, bypass, dx);
       };
       const Range own = share_of(rows, run, runs);
       if (call.grad_bypass) {

@@ -9,15 +9,15 @@ constexpr int64_t kArity =
 
 // Every operand has dense rows of type T.
 template <class F, class T>
-SOFTNPU_FLATTEN void map_rows(const Pointwise& call) {
-  const F function{{Vec(call.constants[0]), Vec(call.constants[1])}};
+SOFTNPU_OUT_OF_LINE SOFTNPU_FLATTEN void map_rows(const Pointwise& call) {
+  const F function{{splat(call.constants[0]), splat(call.constants[1])}};
   for (int64_t row = 0; row < call.out.rows; ++row) {
     T* out = call.out.at<T>(row);
     std::array<const T*, kArity<F>> inputs;
-    unroll<kArity<F>>([&](auto n) { inputs[n] = call.inputs[n].template at<T>(row); });
+    unroll<kArity<F>>([&](int64_t n) { inputs[n] = call.inputs[n].template at<T>(row); });
     const auto result = [&](int64_t i, auto lanes) {
-      return std::apply([&](auto... input) { return function(load_vec(input + i, lanes)...); },
-                        inputs);
+      return call_with<kArity<F>>(function,
+                                  [&](int64_t n) { return load_vec(inputs[n] + i, lanes); });
     };
     int64_t done = 0;
     if (call.streams && reinterpret_cast<uintptr_t>(out) % 64 == 0) {

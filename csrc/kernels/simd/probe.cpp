@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "kernels/simd/shuffles.h"
 #include "kernels/simd/tile.h"
 
 namespace softnpu::kernels::SOFTNPU_ISA {
@@ -12,13 +13,13 @@ void probe_peak(const PeakProbe& probe) {
   parallel_for(threads, 1, [&](Range /*share*/) {
     // Volatile at both ends, so that the compiler can neither fold the loop nor drop it.
     volatile float opaque = 0.5F;
-    const Vec half(opaque);
+    const Vec half = splat(opaque);
     std::array<Vec, kChains> chains;
-    unroll<kChains>([&](auto i) SOFTNPU_INLINE { chains[i] = Vec(opaque); });
+    unroll<kChains>([&](int64_t i) SOFTNPU_INLINE { chains[i] = splat(opaque); });
     for (int64_t round = 0; round < probe.rounds; ++round) {
-      unroll<kChains>([&](auto i) SOFTNPU_INLINE { chains[i] = fmadd(chains[i], half, half); });
+      unroll<kChains>([&](int64_t i) SOFTNPU_INLINE { chains[i] = fmadd(chains[i], half, half); });
     }
-    unroll<kChains>([&](auto i) SOFTNPU_INLINE { opaque = sum_lanes(chains[i]); });
+    unroll<kChains>([&](int64_t i) SOFTNPU_INLINE { opaque = sum_lanes(chains[i]); });
   });
   *probe.operations = 2 * kLanes * kChains * probe.rounds * threads;
 }

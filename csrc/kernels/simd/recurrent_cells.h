@@ -68,7 +68,7 @@ SOFTNPU_FLATTEN void cell_forward(const CellForward row, int64_t units) {
       keep(2, candidate);
       keep(3, recurrent);
     } else {
-      h = kCell == Cell::tanh ? tanh(sum(0)) : at::vec::clamp_min(sum(0), Vec(0.F));
+      h = kCell == Cell::tanh ? tanh(sum(0)) : clamp_min(sum(0), Vec{});
       keep(0, h);
     }
     store_vec(row.h + j, h, lanes);
@@ -77,7 +77,7 @@ SOFTNPU_FLATTEN void cell_forward(const CellForward row, int64_t units) {
 
 template <Cell kCell>
 SOFTNPU_FLATTEN void cell_backward(const CellBackward row, int64_t units) {
-  const Vec one(1.F);
+  const Vec one = splat(1.F);
   const auto sigmoid_slope = [&](Vec y) { return y * (one - y); };
   const auto tanh_slope = [&](Vec y) { return one - y * y; };
   for_each_vector(units, [&](int64_t j, auto lanes) {
@@ -117,7 +117,7 @@ SOFTNPU_FLATTEN void cell_backward(const CellBackward row, int64_t units) {
     } else if constexpr (kCell == Cell::tanh) {
       give(row.grad_input_gates, 0, grad_h * tanh_slope(gate(0)));
     } else {
-      give(row.grad_input_gates, 0, select(gate(0) <= Vec(0.F), Vec(0.F), grad_h));
+      give(row.grad_input_gates, 0, gate(0) <= 0.F ? Vec{} : grad_h);
     }
   });
 }

@@ -27,10 +27,12 @@ Schedule::Schedule(const RecurrentShape& shape, int64_t directions)
     team_ = team;
 }
 
-void Schedule::run(c10::function_ref<void(const Lane&)> body) const {
+// Gradients fade over a long sequence, and arithmetic on subnormal numbers can be a hundred times
+// slower. So the time loops flush them to zero.
+void Schedule::run(FunctionRef<void(const Lane&)> body) const {
   if (team_ > 1) {
     run_team(team_, [&](const TeamMember& member) {
-      [[maybe_unused]] const FlushSubnormals flush;
+      [[maybe_unused]] const arch::FlushSubnormals flush;
       const Range units = share_of(hidden_, member.index, member.size, kLanes);
       for (int64_t direction = 0; direction < directions_; ++direction) {
         body({direction, {0, batch_}, units, 0, member});
@@ -39,7 +41,7 @@ void Schedule::run(c10::function_ref<void(const Lane&)> body) const {
     return;
   }
   parallel_for(copies(), threaded_ ? 1 : copies(), [&](Range lanes) {
-    [[maybe_unused]] const FlushSubnormals flush;
+    [[maybe_unused]] const arch::FlushSubnormals flush;
     for (int64_t lane = lanes.begin; lane < lanes.end; ++lane) {
       body({lane / groups_, share_of(batch_, lane % groups_, groups_), {0, hidden_}, lane, {}});
     }

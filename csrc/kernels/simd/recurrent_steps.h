@@ -1,9 +1,6 @@
 // What the forward and backward time loops share: who does which part, and the product in a step.
 #pragma once
 
-#include <c10/util/FunctionRef.h>
-#include <c10/util/SmallVector.h>
-
 #include "kernels/recurrent.h"
 #include "kernels/scratch.h"
 #include "kernels/simd/tile.h"
@@ -27,7 +24,7 @@ class Schedule {
   // How many values Lane::copy takes.
   int64_t copies() const { return team_ > 1 ? 1 : directions_ * groups_; }
 
-  void run(c10::function_ref<void(const Lane&)> body) const;
+  void run(FunctionRef<void(const Lane&)> body) const;
 
  private:
   int64_t directions_;
@@ -77,9 +74,15 @@ class StepWeight {
 template <class Body>
 void for_each_panel(int64_t cols, int64_t step, const Body& body) {
   if (step % 2 == 0) return for_each_panel(cols, body);
-  c10::SmallVector<Range, 32> panels;
-  for_each_panel(cols, [&](Range panel) { panels.push_back(panel); });
-  std::for_each(panels.rbegin(), panels.rend(), body);
+  // All but the last three panels are whole, so only those three need to be listed.
+  constexpr int64_t kUneven = 3;
+  const int64_t panels = ceil_div(cols, kTileCols);
+  const int64_t whole = std::max<int64_t>(panels - kUneven, 0);
+  std::array<Range, kUneven> last;
+  for (int64_t i = 0; i < panels - whole; ++i)
+    last[i] = panel_at(i == 0 ? whole * kTileCols : last[i - 1].end, cols);
+  for (int64_t i = panels - 1; i >= 0; --i)
+    body(i < whole ? Range{i * kTileCols, (i + 1) * kTileCols} : last[i - whole]);
 }
 
 // Starts fetching fp32 rows, to arrive during the step's product. Another core may have written
@@ -89,22 +92,6 @@ inline void prefetch(const Matrix& rows) {
     for (int64_t col = 0; col < rows.cols; col += 16) __builtin_prefetch(rows.at(row, col), 0, 2);
   }
 }
-
-// Gradients fade over a long sequence, and arithmetic on subnormal numbers can be a hundred times
-// slower. In its scope they become zero.
-class FlushSubnormals {
-#ifdef __x86_64__
- public:
-  FlushSubnormals() { __builtin_ia32_ldmxcsr(saved_ | kFlushToZero); }
-  ~FlushSubnormals() { __builtin_ia32_ldmxcsr(saved_); }
-  FlushSubnormals(const FlushSubnormals&) = delete;
-  FlushSubnormals& operator=(const FlushSubnormals&) = delete;
-
- private:
-  static constexpr unsigned kFlushToZero = 0x8000;
-  unsigned saved_ = __builtin_ia32_stmxcsr();
-#endif
-};
 
 // A copy in fp32, or zeros if `source` is absent.
 Matrix fp32_copy(Workspace& workspace, const Matrix& source, int64_t rows, int64_t cols);

@@ -5,21 +5,8 @@
 namespace softnpu::kernels::SOFTNPU_ISA {
 namespace {
 
-SOFTNPU_INLINE inline Vec swap_neighbours(Vec value) {
-#if defined(CPU_CAPABILITY_AVX512)
-  return _mm512_permute_ps(value, 0b10'11'00'01);
-#elif defined(CPU_CAPABILITY_AVX2)
-  return _mm256_permute_ps(value, 0b10'11'00'01);
-#else
-  std::array<float, kLanes> lanes;
-  store_vec(lanes.data(), value);
-  for (int64_t i = 0; i < kLanes; i += 2) std::swap(lanes[i], lanes[i + 1]);
-  return load_vec(lanes.data());
-#endif
-}
-
 SOFTNPU_INLINE inline Vec turn_neighbours(Vec value) {
-  return swap_neighbours(value) * Vec::blend<0xAAAA & ((1 << kLanes) - 1)>(Vec(-1.F), Vec(1.F));
+  return swap_lanes<1>(value) * to_floats((lane_numbers() & 1) * 2 - 1);
 }
 
 template <class T, class Table>
@@ -28,7 +15,7 @@ SOFTNPU_INLINE inline void rotate_halves(const T* x, const Table* cos, const Tab
   for_each_vector(half, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
     const Vec a = load_vec(x + i, lanes);
     const Vec b = load_vec(x + half + i, lanes);
-    const Vec first_sin = load_vec(sin + i, lanes).neg();
+    const Vec first_sin = -load_vec(sin + i, lanes);
     const Vec second_sin = load_vec(sin + half + i, lanes);
     const Vec a_cos = a * load_vec(cos + i, lanes);
     const Vec b_cos = b * load_vec(cos + half + i, lanes);
@@ -43,8 +30,7 @@ SOFTNPU_INLINE inline void rotate_neighbours(const T* x, const Table* cos, const
   for_each_vector(width, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
     const Vec value = load_vec(x + i, lanes);
     const Vec sine = load_vec(sin + i, lanes);
-    const Vec turned =
-        transposed ? turn_neighbours(value * sine).neg() : turn_neighbours(value) * sine;
+    const Vec turned = transposed ? -turn_neighbours(value * sine) : turn_neighbours(value) * sine;
     store_vec(out + i, fmadd(value, load_vec(cos + i, lanes), turned), lanes);
   });
 }
@@ -82,7 +68,7 @@ SOFTNPU_FLATTEN void add_products(Pairing pairing, int64_t width, const T* x, co
     const Vec a = load_vec(x + i, lanes);
     if (pairing == Pairing::neighbours) return add(i, lanes, a, turn_neighbours(a));
     const Vec b = load_vec(x + half + i, lanes);
-    add(i, lanes, a, b.neg());
+    add(i, lanes, a, -b);
     add(half + i, lanes, b, a);
   });
 }

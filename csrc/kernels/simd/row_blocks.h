@@ -31,8 +31,8 @@ void for_each_row(Range rows, const std::array<Matrix, kInputs>& inputs, const M
     }
     const Matrix target = stand_in(out, kInputs);
     for (int64_t i = 0; i < block.size(); ++i) {
-      std::apply([&](const auto&... source) { body(first + i, source.at(i)..., target.at(i)); },
-                 sources);
+      call_with<kInputs>([&](auto... source) { body(first + i, source..., target.at(i)); },
+                         [&](int64_t n) { return sources[n].at(i); });
     }
     if (out && !out.has_fp32_rows()) convert({target, out.row_range(block)});
   }

@@ -5,12 +5,12 @@ namespace {
 
 // Fills kRows rows of `out`, from `first_row`.
 template <int64_t kRows, int64_t kVectors, class B>
-__attribute__((noinline)) void multiply_tile(const Matrix& a, const Matrix& b, const Matrix& addend,
-                                             const Matrix& out, int64_t first_row) {
+SOFTNPU_OUT_OF_LINE void multiply_tile(const Matrix& a, const Matrix& b, const Matrix& addend,
+                                       const Matrix& out, int64_t first_row) {
   std::array<std::array<Vec, kVectors>, kRows> sums;
-  unroll<kRows>([&](auto r) SOFTNPU_INLINE {
-    unroll<kVectors>([&](auto v) SOFTNPU_INLINE {
-      sums[r][v] = Vec(0.F);
+  unroll<kRows>([&](int64_t r) SOFTNPU_INLINE {
+    unroll<kVectors>([&](int64_t v) SOFTNPU_INLINE {
+      sums[r][v] = Vec{};
       __builtin_prefetch(out.at(first_row + r) + v * kLanes, 1);
     });
   });
@@ -22,10 +22,10 @@ __attribute__((noinline)) void multiply_tile(const Matrix& a, const Matrix& b, c
   const int64_t b_row_stride = b.row_stride;
   for (int64_t k = b.rows; k > 0; --k, a_column += a_col_stride, b_row += b_row_stride) {
     std::array<Vec, kVectors> right;
-    unroll<kVectors>([&](auto v) SOFTNPU_INLINE { right[v] = load_vec(b_row + v * kLanes); });
-    unroll<kRows>([&](auto r) SOFTNPU_INLINE {
-      const Vec left(a_column[r * a_row_stride]);
-      unroll<kVectors>([&](auto v)
+    unroll<kVectors>([&](int64_t v) SOFTNPU_INLINE { right[v] = load_vec(b_row + v * kLanes); });
+    unroll<kRows>([&](int64_t r) SOFTNPU_INLINE {
+      const Vec left = splat(a_column[r * a_row_stride]);
+      unroll<kVectors>([&](int64_t v)
                            SOFTNPU_INLINE { sums[r][v] = fmadd(left, right[v], sums[r][v]); });
     });
   }
@@ -35,13 +35,13 @@ __attribute__((noinline)) void multiply_tile(const Matrix& a, const Matrix& b, c
     float* to = out.at(first_row);
     const int64_t from_stride = addend.row_stride;
     const int64_t to_stride = out.row_stride;
-    unroll<kRows>([&](auto r) SOFTNPU_INLINE {
-      const auto write_vector = [&](auto v, auto lanes) SOFTNPU_INLINE {
+    unroll<kRows>([&](int64_t r) SOFTNPU_INLINE {
+      const auto write_vector = [&](int64_t v, auto lanes) SOFTNPU_INLINE {
         Vec sum = sums[r][v];
         if (from != nullptr) sum = sum + load_vec(from + r * from_stride + v * kLanes, lanes);
         store_vec(to + r * to_stride + v * kLanes, sum, lanes);
       };
-      unroll<kVectors - 1>([&](auto v) SOFTNPU_INLINE { write_vector(v, AllLanes{}); });
+      unroll<kVectors - 1>([&](int64_t v) SOFTNPU_INLINE { write_vector(v, AllLanes{}); });
       write_vector(kVectors - 1, last_lanes);
     });
   };
@@ -78,7 +78,7 @@ Panels pack(const Matrix& b, float* memory) {
       const Matrix part = panels.panel(cols).row_range(rows);
       if (part.cols < part.row_stride) {
         for (int64_t i = 0; i < part.rows; ++i)
-          store_vec(part.at(i, part.row_stride - kLanes), Vec(0.F));
+          store_vec(part.at(i, part.row_stride - kLanes), Vec{});
       }
       convert({b.block(rows, cols), part});
     });

@@ -5,15 +5,10 @@
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 
-// The sums, one row of b and one broadcast of a fill the register file: 24 + 4 + 1 of AVX-512's 32,
-// and 12 + 2 + 1 of AVX2's 16. Either is more than the 8 sums that hide a multiply-add's latency.
-#if defined(CPU_CAPABILITY_AVX512) || defined(__aarch64__)
-inline constexpr int64_t kTileVectors = 4;
-#elif defined(CPU_CAPABILITY_AVX2)
-inline constexpr int64_t kTileVectors = 2;
-#else
-inline constexpr int64_t kTileVectors = 1;  // two SSE registers
-#endif
+// The sums, one row of b and one broadcast of a fill the register file: 24 + 4 + 1 of 32
+// registers, or 12 + 2 + 1 of 16. Either is more than the 8 sums that hide a multiply-add's
+// latency.
+inline constexpr int64_t kTileVectors = kVectorRegisters / 8;
 inline constexpr int64_t kTileRows = 6;
 inline constexpr int64_t kTileCols = kTileVectors * kLanes;
 

@@ -12,25 +12,22 @@ namespace {
 
 template <class Lanes>
 SOFTNPU_INLINE inline Vec load_weights(const Labels& labels, int64_t column, Lanes lanes) {
-  return labels.weights != nullptr ? load_vec(labels.weights + column, lanes) : Vec(1.F);
+  return labels.weights != nullptr ? load_vec(labels.weights + column, lanes) : splat(1.F);
 }
 
 // Writes the row's log-probabilities, and returns its loss.
 template <class T>
 float row_loss(const Labels labels, int64_t label, const T* x, T* log_prob, int64_t width) {
-  const float maximum = reduce_over(
-      width, -std::numeric_limits<float>::infinity(),
-      [&](int64_t i, auto lanes) SOFTNPU_INLINE { return load_vec(x + i, lanes); },
-      [](Vec a, Vec b) SOFTNPU_INLINE { return at::vec::clamp_min(a, b); });
+  const float maximum = max_of(x, width);
   const auto shifted = [=](int64_t i, auto lanes)
-                           SOFTNPU_INLINE { return load_vec(x + i, lanes) - Vec(maximum); };
+                           SOFTNPU_INLINE { return load_vec(x + i, lanes) - maximum; };
   const float log_sum = std::log(sum_over(width, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
     // While the exponentials keep the core busy, the lines to be written arrive.
     __builtin_prefetch(log_prob + i, /*rw=*/1, /*locality=*/2);
     return exp(shifted(i, lanes));
   }));
   for_each_vector(width, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
-    store_vec(log_prob + i, shifted(i, lanes) - Vec(log_sum), lanes);
+    store_vec(log_prob + i, shifted(i, lanes) - log_sum, lanes);
   });
 
   if (label == Labels::kIgnored) return 0;
@@ -38,7 +35,7 @@ float row_loss(const Labels labels, int64_t label, const T* x, T* log_prob, int6
       (log_sum - (static_cast<float>(x[label]) - maximum)) * labels.weight_of(label);
   if (labels.smoothing == 0) return sharp;
   const float spread = sum_over(width, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
-    return (Vec(log_sum) - shifted(i, lanes)) * load_weights(labels, i, lanes);
+    return (log_sum - shifted(i, lanes)) * load_weights(labels, i, lanes);
   });
   return (1 - labels.smoothing) * sharp + labels.smoothing * spread / static_cast<float>(width);
 }
@@ -52,14 +49,14 @@ void row_gradient(const CrossEntropyBackward& call, int64_t row, float total_wei
   const int64_t label = labels.classes[row];
   const T* log_prob = call.log_prob.at<T>(row);
   T* grad = call.grad_logits.at<T>(row);
-  if (label == Labels::kIgnored) return std::fill(grad, grad + width, T(0));
+  if (label == Labels::kIgnored) return std::fill(grad, grad + width, T(0.F));
 
   const float sharp = call.grad_losses[row] * (1 - labels.smoothing) * labels.weight_of(label);
   const float spread = call.grad_losses[row] * labels.smoothing / static_cast<float>(width);
   const float total = sharp + spread * total_weight;
   for_each_vector(width, [&](int64_t i, auto lanes) SOFTNPU_INLINE {
     const Vec prob = exp(load_vec(log_prob + i, lanes));
-    store_vec(grad + i, prob * Vec(total) - Vec(spread) * load_weights(labels, i, lanes), lanes);
+    store_vec(grad + i, prob * total - spread * load_weights(labels, i, lanes), lanes);
   });
   // Through prob - 1, which keeps its precision when the prediction is nearly certain.
   grad[label] = std::expm1(static_cast<float>(log_prob[label])) * total +
@@ -69,7 +66,6 @@ void row_gradient(const CrossEntropyBackward& call, int64_t row, float total_wei
 template <class T>
 void update(const AdamUpdate& call) {
   const AdamRule rule = call.rule;
-  const auto splat = [](double value) { return Vec(static_cast<float>(value)); };
   const Vec sign = splat(rule.maximizes ? -1 : 1);
   const Vec l2 = splat(rule.l2);
   const Vec beta1 = splat(rule.beta1);
@@ -96,10 +92,10 @@ void update(const AdamUpdate& call) {
     store_vec(squares + i, square, lanes);
     if (rule.looks_ahead) mean = fmadd(mean, beta1, rest1 * g);
     if (peaks != nullptr) {
-      square = at::vec::maximum(square, load_vec(peaks + i, lanes));
+      square = maximum(square, load_vec(peaks + i, lanes));
       store_vec(peaks + i, square, lanes);
     }
-    const Vec step = step_size * mean / fmadd(square.sqrt(), root_scale, epsilon);
+    const Vec step = step_size * mean / fmadd(sqrt(square), root_scale, epsilon);
     store_vec(params + i, param * shrink - step, lanes);
   });
 }

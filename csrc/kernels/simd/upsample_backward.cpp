@@ -22,7 +22,7 @@ class Spreader {
   void fill(const Matrix& source, const Matrix& resampled, Range span) {
     for (auto first = static_cast<int32_t>(span.begin); first < span.end; first += kSums) {
       const auto width = static_cast<int32_t>(std::min<int64_t>(kSums, span.end - first));
-      for (int32_t i = 0; i < width + 2; ++i) sums_[i] = V(0.F);
+      for (int32_t i = 0; i < width + 2; ++i) sums_[i] = V{};
       const int32_t end = positions_.first_reaching(first + width);
       for (int32_t begin = positions_.first_reaching(first - 1); begin < end; begin += kBlock) {
         const int32_t count = std::min(kBlock, end - begin);
@@ -47,8 +47,8 @@ class Spreader {
   void spread(int32_t count) {
     int32_t left = taps_.left[0];
     int32_t right = taps_.right[0];
-    V to_left(0.F);
-    V to_right(0.F);
+    V to_left{};
+    V to_right{};
     for (int32_t i = 0; i < count; ++i) {
       if (taps_.left[i] != left) {
         sums_[left] = sums_[left] + to_left;
@@ -57,13 +57,13 @@ class Spreader {
           to_left = to_right;
         } else {
           sums_[right] = sums_[right] + to_right;
-          to_left = V(0.F);
+          to_left = V{};
         }
         right = taps_.right[i];
-        to_right = V(0.F);
+        to_right = V{};
       }
-      to_left = to_left + grads_[i] * V(1 - taps_.right_weight[i]);
-      to_right = to_right + grads_[i] * V(taps_.right_weight[i]);
+      to_left = to_left + grads_[i] * (1 - taps_.right_weight[i]);
+      to_right = to_right + grads_[i] * taps_.right_weight[i];
     }
     sums_[left] = sums_[left] + to_left;
     sums_[right] = sums_[right] + to_right;

@@ -8,19 +8,6 @@ namespace {
 // Positions in a block, on either side. The taps and the source take 16 KiB of L1.
 constexpr int32_t kBlock = 1024;
 
-// window[offsets], where the offsets are below 2 * kLanes.
-SOFTNPU_INLINE inline Vec pick(const float* window, Indices offsets) {
-#ifdef CPU_CAPABILITY_AVX512
-  return _mm512_permutex2var_ps(load_vec(window), offsets, load_vec(window + kLanes));
-#elif defined(CPU_CAPABILITY_AVX2)
-  return select(at::vec::cast<float>(offsets > Indices(kLanes - 1)),
-                _mm256_permutevar8x32_ps(load_vec(window + kLanes), offsets),
-                _mm256_permutevar8x32_ps(load_vec(window), offsets));
-#else
-  return at::vec::gather<sizeof(float)>(window, offsets);
-#endif
-}
-
 class Interpolator {
  public:
   explicit Interpolator(const LinearResampling& call) : positions_(call) {}
@@ -60,13 +47,12 @@ class Interpolator {
         const int32_t first = taps_.left[i];
         const bool near = taps_.right[i + kLanes - 1] - first < 2 * kLanes;
         const auto fetch = [&](const int32_t* positions) SOFTNPU_INLINE {
-          const Indices offsets = Indices::loadu(positions) - Indices(first);
-          return near ? pick(&source_[first], offsets)
-                      : at::vec::gather<sizeof(float)>(&source_[first], offsets);
+          const Indices offsets = load_bits<Indices>(positions) - first;
+          return near ? gather_near(&source_[first], offsets) : gather(&source_[first], offsets);
         };
         const Vec weight = load_vec(&taps_.right_weight[i]);
         store_vec(out + i,
-                  fmadd(fetch(&taps_.left[i]), Vec(1.F) - weight, fetch(&taps_.right[i]) * weight),
+                  fmadd(fetch(&taps_.left[i]), 1.F - weight, fetch(&taps_.right[i]) * weight),
                   lanes);
       });
     });

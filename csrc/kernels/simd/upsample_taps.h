@@ -8,8 +8,6 @@
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 
-using Indices = at::vec::Vectorized<int32_t>;
-
 // Elements, read or written, that pay for waking a thread.
 inline constexpr int64_t kResamplingGrain = 1 << 13;
 
@@ -30,20 +28,13 @@ struct Positions {
 
   // The same operations as the CPU kernel's: in a long row, others would move the weights.
   Vec source_of(Indices positions) const {
-    const Vec source = fmadd(
-        Vec(step), at::vec::convert_to_fp_of_same_size<float>(positions) + Vec(shift), Vec(-shift));
-    return at::vec::clamp(source, Vec(0.F), Vec(static_cast<float>(kMaxResampledWidth)));
+    const Vec source = fmadd(splat(step), to_floats(positions) + shift, splat(-shift));
+    return clamp(source, 0, static_cast<float>(kMaxResampledWidth));
   }
 
-  Indices left_of(Vec source) const {
-    return at::vec::minimum(at::vec::convert_to_int_of_same_size(source), Indices(last));
-  }
+  Indices left_of(Vec source) const { return minimum(truncate(source), last); }
 
-  int32_t left_of(int32_t position) const {
-    std::array<int32_t, kLanes> lanes;
-    left_of(source_of(Indices(position))).store(lanes.data());
-    return lanes[0];
-  }
+  int32_t left_of(int32_t position) const { return left_of(source_of(Indices{position}))[0]; }
 
   // The first resampled position whose left neighbour is at least `left`.
   int32_t first_reaching(int32_t left) const {
@@ -68,18 +59,14 @@ struct Taps {
   // counted from `origin`. The last entry is repeated to the end of its vector.
   void locate(const Positions positions, int32_t begin, int32_t count, int32_t origin,
               int32_t slot = 0) {
-    const Indices reach(positions.copies ? 0 : 1);
-    const Indices final_position(begin + count - 1);
-    const Indices lanes = Indices::arange(0, 1);
+    const int32_t reach = positions.copies ? 0 : 1;
     for (int32_t i = 0; i < count + (slot % kLanes == 0 ? 0 : kLanes - 1); i += kLanes) {
       const Vec source =
-          positions.source_of(at::vec::minimum(lanes + Indices(begin + i), final_position));
+          positions.source_of(minimum(lane_numbers() + (begin + i), begin + count - 1));
       const Indices neighbour = positions.left_of(source);
-      (neighbour - Indices(origin)).store(&left[slot + i]);
-      (at::vec::minimum(neighbour + reach, Indices(positions.last)) - Indices(origin))
-          .store(&right[slot + i]);
-      const Vec distance = source - at::vec::convert_to_fp_of_same_size<float>(neighbour);
-      store_vec(&right_weight[slot + i], at::vec::clamp(distance, Vec(0.F), Vec(1.F)));
+      store_bits(&left[slot + i], neighbour - origin);
+      store_bits(&right[slot + i], minimum(neighbour + reach, positions.last) - origin);
+      store_vec(&right_weight[slot + i], clamp(source - to_floats(neighbour), 0, 1));
     }
   }
 };

@@ -3,43 +3,14 @@
 // matrices, which `convert` moves without changing a bit.
 #pragma once
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 #include "kernels/simd/vec.h"
 
 namespace softnpu::kernels::SOFTNPU_ISA {
 
-#ifdef CPU_CAPABILITY_AVX512
-inline constexpr int64_t kWordLanes = 16;
-#elif defined(CPU_CAPABILITY_AVX2)
-inline constexpr int64_t kWordLanes = 8;
-#else
-inline constexpr int64_t kWordLanes = 4;
-#endif
-
-// Unsigned, so that integer sums wrap.
-using Words = uint32_t __attribute__((vector_size(4 * kWordLanes)));
-using SignedWords = int32_t __attribute__((vector_size(4 * kWordLanes)));
-using FloatWords = float __attribute__((vector_size(4 * kWordLanes)));
-
-template <class T = Words>
-inline T load_bits(const void* from) {
-  T bits;
-  std::memcpy(&bits, from, sizeof(bits));
-  return bits;
-}
-
-template <class T>
-inline void store_bits(void* to, T bits) {
-  std::memcpy(to, &bits, sizeof(bits));
-}
-
 // Each format has a `Value` in memory, which becomes a `Field` of a word. `kRightShift` is added to
 // the values of the right operand.
 
-// int8 widened to int16. The instruction for bytes, pmaddubsw, would saturate.
+// int8 widened to int16. x86's instruction for pairs of bytes would saturate.
 struct Int16Pairs {
   using Value = int8_t;
   using Field = int16_t;
@@ -48,70 +19,22 @@ struct Int16Pairs {
   static Words add(Words a, Words b) { return a + b; }
 
   static Words multiply_add(Words left, Words right, Words sums) {
-#ifdef CPU_CAPABILITY_AVX512
-    return sums + Words(_mm512_madd_epi16(__m512i(left), __m512i(right)));
-#elif defined(CPU_CAPABILITY_AVX2)
-    return sums + Words(_mm256_madd_epi16(__m256i(left), __m256i(right)));
-#elif defined(__x86_64__)
-    return sums + Words(_mm_madd_epi16(__m128i(left), __m128i(right)));
-#else
-    const auto high = [](Words words) { return SignedWords(words) >> 16; };
-    return sums + Words(high(left) * high(right) + high(left << 16) * high(right << 16));
-#endif
+    return sums + multiply_pairs(left, right);
   }
 
-  static Words load_right(const Value* from) {
-#ifdef CPU_CAPABILITY_AVX512
-    return Words(_mm512_cvtepi8_epi16(load_bits<__m256i>(from)));
-#elif defined(CPU_CAPABILITY_AVX2)
-    return Words(_mm256_cvtepi8_epi16(load_bits<__m128i>(from)));
-#else
-    using Values = Value __attribute__((vector_size(2 * kWordLanes)));
-    using Fields = Field __attribute__((vector_size(4 * kWordLanes)));
-    return Words(__builtin_convertvector(load_bits<Values>(from), Fields));
-#endif
-  }
+  static Words load_right(const Value* from) { return load_pairs(from); }
 
-#ifdef CPU_CAPABILITY_AVX2
-  // A panel is too narrow for the compiler to vectorise this well.
+  // A panel may be too narrow for the compiler to vectorise this well.
   static Words interleave(const Value* first, const Value* second) {
-    return Words(
-        _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(_mm_loadu_si64(first), _mm_loadu_si64(second))));
-  }
-#endif
-};
-
-// These two are in assembly because the build may not assume them: callers ask the processor first.
-#ifdef CPU_CAPABILITY_AVX512
-// The instruction takes one operand as unsigned, hence the shift.
-struct Int8Quads {
-  using Value = int8_t;
-  using Field = int8_t;
-  static constexpr int kRightShift = 128;
-
-  static Words add(Words a, Words b) { return a + b; }
-
-  static Words multiply_add(Words left, Words right, Words sums) {
-    asm("vpdpbusd %1, %2, %0" : "+v"(sums) : "v"(left), "v"(right));
-    return sums;
-  }
-
-  static Words load_right(const Value* from) { return load_bits(from) ^ 0x80808080U; }
-};
-
-struct BFloat16Pairs {
-  using Value = uint16_t;
-  using Field = uint16_t;
-  static constexpr int kRightShift = 0;
-
-  static Words add(Words a, Words b) { return Words(FloatWords(a) + FloatWords(b)); }
-
-  static Words multiply_add(Words left, Words right, Words sums) {
-    asm("vdpbf16ps %1, %2, %0" : "+v"(sums) : "v"(left), "v"(right));
-    return sums;
+    return zip_pairs(first, second);
   }
 };
-#endif
+
+// Calls body.operator()<Format>() with the first format that this processor has, if there is one.
+template <class... Format, class Body>
+bool with_available(Formats<Format...> /*formats*/, [[maybe_unused]] const Body& body) {
+  return ((Format::available() && (body.template operator()<Format>(), true)) || ...);
+}
 
 template <class Format>
 inline constexpr int64_t kPerWord = 4 / sizeof(typename Format::Field);
@@ -158,8 +81,8 @@ struct Lines {
     const int64_t length = count;
     const int64_t left = depth - word * kFields;
     if constexpr (requires { Format::interleave(from, from); }) {
-      if (left >= kFields && length % kWordLanes == 0) {
-        for (int64_t i = 0; i < length; i += kWordLanes)
+      if (left >= kFields && length % kLanes == 0) {
+        for (int64_t i = 0; i < length; i += kLanes)
           store_bits(to + i, Format::interleave(from + i, from + stride + i));
         return;
       }

@@ -1,0 +1,41 @@
+// The dot products that only some processors with AVX-512 have, as formats of simd/words.h. They
+// are in assembly because the build may not assume them.
+#pragma once
+
+#include "kernels/arch/vector_types.h"
+#include "kernels/arch/x86/processor.h"
+
+namespace softnpu::kernels::SOFTNPU_ISA {
+
+// The instruction takes one operand as unsigned, hence the shift.
+struct Int8Quads {
+  using Value = int8_t;
+  using Field = int8_t;
+  static constexpr int kRightShift = 128;
+
+  static bool available() { return __builtin_cpu_supports("avx512vnni"); }
+  static Words add(Words a, Words b) { return a + b; }
+
+  static Words multiply_add(Words left, Words right, Words sums) {
+    asm("vpdpbusd %1, %2, %0" : "+v"(sums) : "v"(left), "v"(right));
+    return sums;
+  }
+
+  static Words load_right(const Value* from) { return load_bits(from) ^ 0x80808080U; }
+};
+
+struct BFloat16Pairs {
+  using Value = uint16_t;
+  using Field = uint16_t;
+  static constexpr int kRightShift = 0;
+
+  static bool available() { return arch::multiplies_bfloat16(Isa::avx512); }
+  static Words add(Words a, Words b) { return Words(Vec(a) + Vec(b)); }
+
+  static Words multiply_add(Words left, Words right, Words sums) {
+    asm("vdpbf16ps %1, %2, %0" : "+v"(sums) : "v"(left), "v"(right));
+    return sums;
+  }
+};
+
+}  // namespace softnpu::kernels::SOFTNPU_ISA
