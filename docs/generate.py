@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from softnpu import _C
+from softnpu.checker.rules import all_rules
 from tests.ops.npu.table import all_operators
 
 DOCS = Path(__file__).parent
@@ -66,9 +67,20 @@ def operators_block(page, family):
     )
 
 
+def rules_table():
+    rows = []
+    for rule in all_rules().values():
+        file = f"../src/softnpu/checker/rules/{rule.name.replace('-', '_')}.py"
+        rows.append([f"[`{rule.name}`]({file})", rule.severity, rule.finds])
+    return table(["Rule", "Severity", "Finds"], rows)
+
+
 def regenerated(page):
-    makers = {"operators": operators_block}
-    return BLOCK.sub(lambda it: it[1] + makers[it[2]](page, it[3]) + it[4], page)
+    def block(found):
+        opening, kind, family, end = found.groups()
+        return opening + (rules_table() if kind == "rules" else operators_block(page, family)) + end
+
+    return BLOCK.sub(block, page)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """What holds for each file in rules/."""
 
 import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -25,13 +24,6 @@ def test_each_event_has_one_rule():
     handled = [event.__name__ for rule in RULES for event in rule.event_handlers]
     defined = {event.__name__ for event in events.Event.__subclasses__()}
     assert sorted(handled) == sorted(defined - {"FaultyCall"})
-
-
-def test_the_manual_lists_every_rule():
-    """`make docs` writes its table."""
-    manual = (Path(__file__).parents[3] / "docs" / "checker.md").read_text()
-    listed = re.findall(r"^\| \[`([\w-]+)`\]\S+ \| (\w+) \|", manual, re.MULTILINE)
-    assert listed == [(rule.name, rule.severity) for rule in RULES]
 
 
 def test_a_malformed_declaration_is_refused():
