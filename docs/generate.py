@@ -75,10 +75,25 @@ def rules_table():
     return table(["Rule", "Severity", "Finds"], rows)
 
 
+def updates_table():
+    lengths = {
+        name.partition("::")[2].partition(".")[0]: effects["updatable"]
+        for name, effects in _C.declared_effects().items()
+        if effects["updatable"]
+    }
+    rows = [[f"`{name}`", listed(lengths[name])] for name in sorted(lengths)]
+    return table(["Operator", "Lengths"], rows)
+
+
 def regenerated(page):
     def block(found):
         opening, kind, family, end = found.groups()
-        return opening + (rules_table() if kind == "rules" else operators_block(page, family)) + end
+        makers = {
+            "operators": lambda: operators_block(page, family),
+            "rules": rules_table,
+            "updates": updates_table,
+        }
+        return opening + makers[kind]() + end
 
     return BLOCK.sub(block, page)
 

@@ -7,7 +7,7 @@
 #include "core/tensors.h"
 #include "runtime/device.h"
 
-namespace softnpu::ops::THIS_FILE {
+namespace softnpu::runtime {
 namespace {
 
 enum class Policy : uint8_t {
@@ -126,7 +126,7 @@ constexpr std::array kWidest{"addcdiv", "addcmul",      "atan2",     "bilinear",
 
 bool is_eligible(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().defined() &&
-         at::autocast::is_eligible(value.toTensor(), runtime::kNpu);
+         at::autocast::is_eligible(value.toTensor(), kNpu);
 }
 
 template <Policy kPolicy>
@@ -138,7 +138,7 @@ void run_cast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     if (dtype.isNone() && is_eligible(arguments[0])) dtype = at::kFloat;
   } else {
     at::ScalarType dtype =
-        kPolicy == Policy::fp32 ? at::kFloat : at::autocast::get_autocast_dtype(runtime::kNpu);
+        kPolicy == Policy::fp32 ? at::kFloat : at::autocast::get_autocast_dtype(kNpu);
     if constexpr (kPolicy == Policy::widest) {
       for (const c10::IValue& argument : arguments) {
         if (is_eligible(argument))
@@ -147,7 +147,7 @@ void run_cast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     }
     for (c10::IValue& argument : arguments) {
       core::map_tensors(argument, [&](const at::Tensor& tensor) {
-        return at::autocast::cached_cast(dtype, tensor, runtime::kNpu);
+        return at::autocast::cached_cast(dtype, tensor, kNpu);
       });
     }
   }
@@ -180,4 +180,4 @@ TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, m) {
          torch::CppFunction::makeFromBoxedFunction<refuse_binary_cross_entropy>());
 }
 
-}  // namespace softnpu::ops::THIS_FILE
+}  // namespace softnpu::runtime
