@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 # With -Werror, clang would fail on GCC's pragmas and on its standard library.
-GCC_ONLY = re.compile(r"-Winvalid-pch|-Wno-maybe-uninitialized|-Werror\b")
+GCC_ONLY = re.compile(r"--param=\S+|-Winvalid-pch|-Wno-maybe-uninitialized|-Werror\b")
 
 
 def main():

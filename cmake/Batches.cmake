@@ -1,6 +1,8 @@
-# Adds the sources under the given folders of csrc/, compiled up to `size` at a time as one unit.
-# Each unit spends seconds on torch's templates before its first line, even with a precompiled
-# header. A unit holds files of one folder, so only those must not share a private name.
+# Unity builds. Each unit spends about five seconds on torch's templates, even with a precompiled
+# header, so files are compiled together. Those of one unit must not share a private name, unless
+# they use the namespace THIS_FILE.
+
+# Adds the sources under the given folders of csrc/. A unit holds up to `size` files of one folder.
 function(add_in_batches target size)
   set_target_properties(${target} PROPERTIES
                         UNITY_BUILD ON UNITY_BUILD_MODE GROUP UNITY_BUILD_UNIQUE_ID THIS_FILE)
@@ -14,4 +16,12 @@ function(add_in_batches target size)
     math(EXPR count_${folder} "${count_${folder}} + 1")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder}_${batch})
   endforeach()
+endfunction()
+
+# Makes one unit of folders that are small, or that include the same large headers.
+function(join_batches)
+  list(TRANSFORM ARGN REPLACE "(.+)" "csrc/\\1/*.cpp" OUTPUT_VARIABLE patterns)
+  file(GLOB sources ${patterns})
+  string(MAKE_C_IDENTIFIER "${ARGN}" group)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
 endfunction()

@@ -31,6 +31,8 @@ add_library(options INTERFACE)
 cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH repository)
 target_include_directories(options INTERFACE ${repository}/csrc)
 target_compile_options(options INTERFACE -Wall -Wextra -Wno-psabi -Wno-missing-field-initializers)
+# GCC would spend a tenth of its time collecting garbage in units that need under 1 GiB.
+target_compile_options(options INTERFACE $<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=1048576>)
 if(SOFTNPU_SANITIZE)
   target_compile_options(options INTERFACE -fsanitize=address,undefined -fno-sanitize=vptr
                          -fno-sanitize-recover=all -g1
