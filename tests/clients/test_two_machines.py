@@ -9,7 +9,8 @@ import time
 
 import pytest
 import torch
-import two_machines_program as program
+
+from tests.clients import two_machines_program as program
 
 ADDRESSES = ["192.0.2.1", "192.0.2.2"]  # exist only inside the namespaces
 PATIENCE = 120
