@@ -37,6 +37,6 @@ if(SOFTNPU_SANITIZE)
   target_compile_options(options INTERFACE -fsanitize=address,undefined -fno-sanitize=vptr
                          -fno-sanitize-recover=all -g1
                          # Optimising instrumented code is slow, and only the kernels need it.
-                         $<IF:$<STREQUAL:$<TARGET_PROPERTY:NAME>,_C>,-O0,-O1>)
+                         $<IF:$<IN_LIST:$<TARGET_PROPERTY:NAME>,backend$<SEMICOLON>_C>,-O0,-O1>)
   target_link_options(options INTERFACE -fsanitize=address,undefined)
 endif()

@@ -3,13 +3,13 @@
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/SequenceNumber.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
-#include <torch/csrc/autograd/node.h>
 
 #include "check/launch.h"
 #include "check/memory.h"
 #include "check/model.h"
 #include "check/reporting.h"
 #include "check/support.h"
+#include "compat/autograd.h"
 #include "core/capture.h"
 #include "graph/graph.h"
 #include "runtime/device.h"

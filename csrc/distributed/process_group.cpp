@@ -56,7 +56,7 @@ std::vector<int64_t> part_sizes(const at::Tensor& tensor, std::vector<int64_t> r
 
 ProcessGroupHccl::ProcessGroupHccl(Connect connect, const c10::intrusive_ptr<c10d::Store>& store,
                                    int rank, int size, const Options& options)
-    : Backend(rank, size),
+    : compat::Backend(rank, size),
       connect_(connect),
       store_(store),
       options_(c10::make_intrusive<Options>(options)),

@@ -4,19 +4,20 @@
 #include <map>
 #include <variant>
 
+#include "compat/distributed.h"
 #include "distributed/collectives.h"
 #include "distributed/message.h"
 #include "distributed/queue.h"
 
 namespace softnpu::distributed {
 
-class ProcessGroupHccl : public c10d::Backend {
+class ProcessGroupHccl : public compat::Backend {
  public:
   using Handle = c10::intrusive_ptr<c10d::Work>;
   using Sizes = std::vector<int64_t>;
 
-  struct Options : c10d::Backend::Options {
-    Options() : c10d::Backend::Options("hccl") {}
+  struct Options : compat::BackendOptions {
+    Options() : compat::BackendOptions("hccl") {}
 
     // These tune the chip, and are only kept. `group_name` in the map names the communicator.
     std::map<std::string, std::variant<int64_t, std::string>> hccl_config;
@@ -95,7 +96,10 @@ class ProcessGroupHccl : public c10d::Backend {
   struct Request {
     template <typename CallOptions>
     Request(c10d::OpType type, const char* title, const CallOptions& opts)
-        : type(type), title(title), timeout(opts.timeout), asynchronous(opts.asyncOp) {}
+        : type(type),
+          title(title),
+          timeout(opts.timeout),
+          asynchronous(compat::is_asynchronous(opts)) {}
 
     c10d::OpType type;
     const char* title;

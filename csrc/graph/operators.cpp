@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "bridge/compound.h"
+#include "compat/dispatcher.h"
 #include "core/capture.h"
 
 namespace softnpu::graph {
@@ -11,9 +12,7 @@ namespace {
 // Only a kernel's place of registration tells. For torch.library that is a Python file, a name in
 // angle brackets, or /dev/null.
 bool is_written_in_python(const c10::OperatorHandle& op) {
-  if (!op.hasComputedKernelForDispatchKey(c10::DispatchKey::PrivateUse1)) return false;
-  const std::string place =
-      op.getComputedKernelForDispatchKey(c10::DispatchKey::PrivateUse1).debug();
+  const std::string place = compat::place_of_kernel(op, c10::DispatchKey::PrivateUse1);
   return std::ranges::any_of(std::array{".py:", ">:", "/dev/null:"},
                              [&](const char* mark) { return place.find(mark) != place.npos; });
 }

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 
+#include "compat/dispatcher.h"
 #include "core/capture.h"
 #include "graph/operators.h"
 #include "graph/undo_log.h"
@@ -184,6 +185,7 @@ void record(Step step, const Traits& traits, Stack& values) {
 }
 
 void record_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
+  if (compat::pass_below_python(op, keys, stack)) return;
   const c10::FunctionSchema& schema = op.schema();
   const size_t count = schema.arguments().size();
   const core::Call call(op, std::span(*stack).last(count));

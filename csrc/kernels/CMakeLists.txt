@@ -1,6 +1,7 @@
 # The kernels, as one static library. It needs neither torch nor Python, and builds by itself:
 #   cmake -S csrc/kernels -B build/kernels && cmake --build build/kernels
-cmake_minimum_required(VERSION 3.26)
+# Link it whole and last; cmake/Backend.cmake says why.
+cmake_minimum_required(VERSION 3.24)
 project(softnpu_kernels LANGUAGES CXX)
 include(../../cmake/Options.cmake)
 
@@ -29,9 +30,3 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 else()
   add_instruction_set(baseline VECTOR_BYTES 16 OPTIONS -O3)
 endif()
-
-# The linker keeps the first copy of an inline function. The archive runs from the narrowest set to
-# the widest, and is linked whole and so in that order: shared code never gets instructions that one
-# of its callers lacks. For the same reason, link it after all other code.
-add_library(softnpu_kernels INTERFACE)
-target_link_libraries(softnpu_kernels INTERFACE $<LINK_LIBRARY:WHOLE_ARCHIVE,kernels>)

@@ -32,6 +32,7 @@ void bind_options(const py::handle& group) {
       .def("__copy__", copy)
       .def("__deepcopy__", copy)
       .def_readwrite("group_id", &Options::group_name)
+      .def_readwrite("global_ranks_in_group", &Options::global_ranks_in_group)
       .def_readwrite("hccl_config", &Options::hccl_config)
       .def_readwrite("is_high_priority_stream", &Options::is_high_priority_stream)
       .def_readwrite("op_timeout", &Options::op_timeout);

@@ -9,15 +9,12 @@
 #include "python/checker.h"
 #include "python/distributed.h"
 #include "python/graphs.h"
+#include "python/memory.h"
 #include "python/operators.h"
-#include "runtime/allocator.h"
-#include "runtime/block_cache.h"
 #include "runtime/device.h"
 #include "runtime/format.h"
 #include "runtime/generator.h"
 #include "runtime/guard.h"
-#include "runtime/pinned_memory.h"
-#include "runtime/sharing.h"
 #include "runtime/sync_debug.h"
 
 namespace softnpu::python {
@@ -81,34 +78,6 @@ void bind_devices(py::module_& module) {
   module.def("start_autograd_engine", runtime::start_autograd_engine);
   module.def("internal_formats_allowed", runtime::internal_formats_allowed);
   module.def("allow_internal_formats", runtime::allow_internal_formats);
-}
-
-void bind_memory(py::module_& module) {
-  using runtime::cache_of;
-  module.def("memory_fraction",
-             [](c10::DeviceIndex device) { return cache_of(device).fraction(); });
-  module.def("set_memory_fraction", [](c10::DeviceIndex device, double fraction) {
-    cache_of(device).set_fraction(fraction);
-  });
-  module.def("memory_blocks", [](c10::DeviceIndex device) {
-    py::list blocks;
-    for (const runtime::BlockRecord& block : cache_of(device).snapshot()) {
-      blocks.append(py::make_tuple(block.address, block.capacity, block.allocated, block.requested,
-                                   block.large));
-    }
-    return blocks;
-  });
-  module.def("pinned_memory_stats", [] {
-    const at::HostStats stats = runtime::pinned_allocator().get_stats();
-    const auto values = [](const at::Stat& stat) {
-      return std::array{stat.current, stat.peak, stat.allocated, stat.freed};
-    };
-    return std::pair(values(stats.allocations), values(stats.allocated_bytes));
-  });
-  module.def("reset_pinned_peaks", [] { runtime::pinned_allocator().reset_peak_stats(); });
-  module.def("reset_pinned_totals", [] { runtime::pinned_allocator().reset_accumulated_stats(); });
-  module.def("place_in", runtime::place_in);
-  module.def("placement_of", runtime::placement_of);
 }
 
 void bind_kernels(py::module_& module) {

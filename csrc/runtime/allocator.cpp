@@ -58,7 +58,7 @@ c10::DataPtr allocate_block(size_t bytes, c10::Device label) {
   return {block->data(), block->data(), free_block, label};
 }
 
-class DeviceAllocator final : public c10::DeviceAllocator {
+class DeviceAllocator final : public compat::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     return allocate_block(bytes, {kNpu, current_device()});
@@ -72,7 +72,7 @@ class DeviceAllocator final : public c10::DeviceAllocator {
   void recordStream(const c10::DataPtr& memory, c10::Stream stream) override {
     notify(&Watcher::kept_for, memory.get(), stream);
   }
-  void emptyCache(c10::MempoolId_t /*pool*/) override {
+  void emptyCache(compat::MempoolId /*pool*/) override {
     if (!is_initialized()) return;
     for (BlockCache& cache : caches()) cache.release_cached();
     // The chip's allocator waits for each device before it releases anything.
@@ -149,7 +149,7 @@ void start_allocator(const Settings& settings) {
   c10::SetCPUAllocator(new RedirectingAllocator);
 }
 
-c10::Allocator& device_allocator() {
+compat::DeviceAllocator& device_allocator() {
   static auto* allocator = new DeviceAllocator;
   return *allocator;
 }

@@ -1,10 +1,9 @@
 // Device memory, as PyTorch's allocator interfaces see it.
 #pragma once
 
-#include <c10/core/Allocator.h>
-
 #include <optional>
 
+#include "compat/device_allocator.h"
 #include "runtime/block.h"
 #include "runtime/settings.h"
 
@@ -21,7 +20,7 @@ class BlockCache;
 void start_allocator(const Settings& settings);
 
 // Allocates on the current device.
-c10::Allocator& device_allocator();
+compat::DeviceAllocator& device_allocator();
 c10::Allocator& allocator_on(c10::DeviceIndex device);
 
 // Whether this process, or the one that it was forked from, has had a tensor on a device.

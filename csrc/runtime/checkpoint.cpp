@@ -1,8 +1,7 @@
 // The metadata that upstream saves with each tensor, so that checkpoints move between softnpu and a
 // real chip. PyTorch stores only names and booleans there, so each value is part of its name:
 // "base_sizes_/2/3/" or "npu_format_/ND".
-#include <torch/csrc/jit/serialization/pickler_helper.h>
-
+#include "compat/pickler.h"
 #include "runtime/allocator.h"
 #include "runtime/device.h"
 

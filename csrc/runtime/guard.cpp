@@ -1,9 +1,9 @@
 #include "runtime/guard.h"
 
-#include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include "compat/guard.h"
 #include "core/capture.h"
 #include "runtime/allocator.h"
 #include "runtime/device.h"
@@ -17,7 +17,7 @@ namespace {
 thread_local bool devices_hidden = false;
 
 // Nothing here may call Python: guards run while exceptions unwind.
-class Guard final : public c10::impl::DeviceGuardImplInterface {
+class Guard final : public compat::DeviceGuardImplInterface {
  public:
   c10::DeviceType type() const override { return kNpu; }
 
@@ -37,7 +37,6 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   c10::Device exchangeDevice(c10::Device device) const override {
     return {kNpu, exchange_device(checked_index(device.index()))};
   }
-  c10::DeviceCapability getDeviceCapability(c10::Device /*device*/) const override { return {}; }
   void synchronizeDevice(const c10::DeviceIndex device) const override {
     const c10::DeviceIndex index = checked_index(device);
     core::refuse_during_capture("Synchronizing a device");

@@ -12,7 +12,7 @@
 namespace softnpu::runtime {
 namespace {
 
-class PinnedAllocator final : public at::HostAllocator {
+class PinnedAllocator final : public compat::HostAllocator {
  public:
   static PinnedAllocator& instance() {
     static auto* allocator = new PinnedAllocator;
@@ -24,9 +24,8 @@ class PinnedAllocator final : public at::HostAllocator {
     if (data != nullptr) {
       const std::scoped_lock lock(mutex_);
       sizes_.emplace(static_cast<const char*>(data), bytes);
-      stats_.allocations.increase(1);
-      stats_.allocated_bytes.increase(bytes);
-      ++stats_.num_host_alloc;
+      use_.blocks.increase(1);
+      use_.bytes.increase(bytes);
     }
     return {data, data, release, c10::kCPU};
   }
@@ -40,25 +39,26 @@ class PinnedAllocator final : public at::HostAllocator {
   }
   void empty_cache() override {}
 
-  at::HostStats get_stats() override {
+  PinnedUse use() {
     const std::scoped_lock lock(mutex_);
-    at::HostStats stats = stats_;
-    stats.active_requests = stats.allocations;
-    stats.active_bytes = stats.allocated_bytes;
-    return stats;
+    return use_;
+  }
+
+  at::HostStats get_stats() override {
+    const auto [blocks, bytes] = use();
+    return compat::host_stats(blocks, bytes);
   }
 
   void reset_accumulated_stats() override {
     const std::scoped_lock lock(mutex_);
-    stats_.allocations.reset_accumulated();
-    stats_.allocated_bytes.reset_accumulated();
-    stats_.num_host_alloc = stats_.num_host_free = 0;
+    use_.blocks.reset_accumulated();
+    use_.bytes.reset_accumulated();
   }
 
   void reset_peak_stats() override {
     const std::scoped_lock lock(mutex_);
-    stats_.allocations.reset_peak();
-    stats_.allocated_bytes.reset_peak();
+    use_.blocks.reset_peak();
+    use_.bytes.reset_peak();
   }
 
   bool holds(const void* address) {
@@ -80,9 +80,8 @@ class PinnedAllocator final : public at::HostAllocator {
     PinnedAllocator& self = instance();
     std::unique_lock lock(self.mutex_);
     const size_t bytes = self.sizes_.extract(static_cast<const char*>(data)).mapped();
-    self.stats_.allocations.decrease(1);
-    self.stats_.allocated_bytes.decrease(bytes);
-    ++self.stats_.num_host_free;
+    self.use_.blocks.decrease(1);
+    self.use_.bytes.decrease(bytes);
     lock.unlock();
     notify(&Watcher::unpinned, data, bytes);
     c10::free_cpu(data);
@@ -90,15 +89,16 @@ class PinnedAllocator final : public at::HostAllocator {
 
   std::mutex mutex_;
   std::map<const char*, size_t, std::less<>> sizes_;
-  at::HostStats stats_;
+  PinnedUse use_;
 };
 
 [[maybe_unused]] const bool host_allocator_registered =
-    (at::setHostAllocator(kNpu, &pinned_allocator()), true);
+    (compat::setHostAllocator(kNpu, &pinned_allocator()), true);
 
 }  // namespace
 
-at::HostAllocator& pinned_allocator() { return PinnedAllocator::instance(); }
+compat::HostAllocator& pinned_allocator() { return PinnedAllocator::instance(); }
+PinnedUse pinned_use() { return PinnedAllocator::instance().use(); }
 bool is_pinned(const void* address) { return PinnedAllocator::instance().holds(address); }
 
 }  // namespace softnpu::runtime

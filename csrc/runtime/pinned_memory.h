@@ -1,11 +1,18 @@
 // Pinned host memory. Nothing needs locking in place here, so this only remembers what is pinned.
 #pragma once
 
-#include <ATen/core/CachingHostAllocator.h>
+#include "compat/host_allocator.h"
 
 namespace softnpu::runtime {
 
-at::HostAllocator& pinned_allocator();
+compat::HostAllocator& pinned_allocator();
+
+struct PinnedUse {
+  c10::CachingAllocator::Stat blocks;
+  c10::CachingAllocator::Stat bytes;
+};
+
+PinnedUse pinned_use();
 
 // True for any address inside a pinned allocation.
 bool is_pinned(const void* address);

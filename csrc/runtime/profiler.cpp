@@ -2,20 +2,15 @@
 // device activity is wanted. Only while one runs does an observer watch the dispatcher, so no
 // operator holds any profiling code.
 
-// Kineto's headers expect the settings of PyTorch's own build.
-#define KINETO_NAMESPACE libkineto
-#define FMT_HEADER_ONLY
-
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/record_function.h>
 #include <c10/util/ApproximateClock.h>
-#include <kineto/libkineto.h>
-#include <kineto/output_base.h>
 #include <torch/csrc/profiler/stubs/base.h>
 
 #include <algorithm>
 #include <mutex>
 
+#include "compat/kineto.h"
 #include "core/call.h"
 #include "runtime/device.h"
 #include "runtime/stream.h"
@@ -154,10 +149,7 @@ class Session final : public libkineto::IActivityProfilerSession {
     for (const auto& [device, streams] : streams_) {
       logger.handleDeviceInfo(track(device), start_ns);
       for (const int32_t stream : streams) {
-        logger.handleResourceInfo({.id = stream,
-                                   .sortIndex = stream,
-                                   .deviceId = device,
-                                   .name = c10::str("stream ", stream)},
+        logger.handleResourceInfo(compat::stream_track(device, stream, c10::str("stream ", stream)),
                                   start_ns);
       }
     }
@@ -174,10 +166,8 @@ class Session final : public libkineto::IActivityProfilerSession {
 
  private:
   static libkineto::DeviceInfo track(int32_t device) {
-    return {.id = device,
-            .sortIndex = libkineto::kExceedMaxPid + device,
-            .name = "Ascend Hardware",
-            .label = c10::str("NPU ", device)};
+    return {device, /*sortIndex=*/libkineto::kExceedMaxPid + device, "Ascend Hardware",
+            c10::str("NPU ", device)};
   }
 
   std::vector<Kernel> kernels_;

@@ -1,7 +1,6 @@
 // Layer norm and RMS norm.
 #include <ATen/OpMathType.h>
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/_fused_rms_norm_compositeimplicitautograd_dispatch.h>
 #include <ATen/ops/native_layer_norm_backward_ops.h>
 #include <ATen/ops/native_layer_norm_ops.h>
 #include <torch/library.h>
@@ -9,6 +8,7 @@
 #include <numeric>
 
 #include "bridge/run_on_host.h"
+#include "compat/rms_norm.h"
 #include "kernels/rows.h"
 #include "ops/shared/tensors.h"
 #include "runtime/device.h"
@@ -126,7 +126,7 @@ std::tuple<Tensor, Tensor> rms_norm(const Tensor& input, at::IntArrayRef shape,
   const Rows rows{input, shape};
   const Tensor weight = optional_weight.value_or(Tensor());
   if (!rows.suits_kernel({weight}))
-    return at::compositeimplicitautograd::_fused_rms_norm(input, shape, optional_weight, eps);
+    return compat::composed_rms_norm(input, shape, optional_weight, eps);
   const auto [out, mean, scale] =
       rows.normalize(/*centres=*/false, weight, {},
                      eps.value_or(std::numeric_limits<float>::epsilon()), at::kFloat);
@@ -164,6 +164,7 @@ std::tuple<Tensor, Tensor> rms_norm_backward(const Tensor& grad, const Tensor& i
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("native_layer_norm", TORCH_FN(layer_norm));
   m.impl("native_layer_norm_backward", TORCH_FN(layer_norm_backward));
+  if (!compat::kHasFusedRmsNorm) return;
   m.impl("_fused_rms_norm", TORCH_FN(rms_norm));
   m.impl("_fused_rms_norm_backward", TORCH_FN(rms_norm_backward));
 }

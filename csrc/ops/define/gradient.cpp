@@ -8,6 +8,7 @@
 
 #include <map>
 
+#include "compat/autograd.h"
 #include "kernels/threads.h"
 #include "runtime/sync_debug.h"
 
@@ -36,7 +37,7 @@ class SavedValue {
                           [&](const Tensor& tensor) { tensors_.emplace_back(tensor, is_result); });
   }
 
-  c10::IValue unpack(const c10::intrusive_ptr<torch::autograd::Node>& owner) const {
+  c10::IValue unpack(const compat::NodePtr<torch::autograd::Node>& owner) const {
     if (tensors_.empty()) return plain_;
     variable_list tensors;
     for (const SavedVariable& saved : tensors_) tensors.push_back(saved.unpack(owner));
@@ -159,8 +160,8 @@ class AutogradKernel final : public c10::OperatorKernel {
 
  private:
   // Null if nothing needs a gradient.
-  c10::intrusive_ptr<FusedNode> node_for(const c10::FunctionSchema& schema,
-                                         core::Values values) const {
+  compat::NodePtr<FusedNode> node_for(const c10::FunctionSchema& schema,
+                                      core::Values values) const {
     variable_list inputs;
     std::map<std::string_view, Range> edges;
     for (const std::string_view name : gradient_.inputs) {
@@ -173,7 +174,7 @@ class AutogradKernel final : public c10::OperatorKernel {
         schema.name(), " does not support forward-mode AD");
     if (!torch::autograd::compute_requires_grad(inputs)) return {};
 
-    auto node = c10::make_intrusive<FusedNode>(schema, gradient_.formula);
+    auto node = compat::make_node<FusedNode>(schema, gradient_.formula);
     node->set_next_edges(torch::autograd::collect_next_edges(inputs));
     node->edges = std::move(edges);
     for (size_t i = 0; i < values.size(); ++i) {

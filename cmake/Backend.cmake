@@ -1,0 +1,47 @@
+# The module softnpu._C, for the target `torch`.
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+include(cmake/Batches.cmake)
+
+if(SOFTNPU_KERNELS)
+  add_library(kernels STATIC IMPORTED)
+  set_target_properties(kernels PROPERTIES IMPORTED_LOCATION ${SOFTNPU_KERNELS})
+else()
+  add_subdirectory(csrc/kernels)
+endif()
+
+# With GCC, OpenMP's symbols stay undefined, and so are found in the runtime that torch has loaded:
+# libgomp in PyPI's builds, and LLVM's in conda-forge's. A second runtime would start a second pool.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  target_compile_options(torch INTERFACE ${OpenMP_CXX_FLAGS})
+else()
+  target_link_libraries(torch INTERFACE OpenMP::OpenMP_CXX)
+endif()
+
+# All that does not depend on Python, and so is not compiled again for another one.
+add_library(backend OBJECT)
+add_in_batches(backend 20 compat core runtime bridge graph check distributed ops/define ops/shared)
+# These sizes keep the rebuild after a change to one operator under half a minute.
+add_in_batches(backend 5 ops/aten)
+add_in_batches(backend 10 ops/npu)
+join_batches(compat core bridge graph)
+join_batches(runtime distributed)
+join_batches(ops/define ops/shared)
+join_batches(ops/npu ops/npu/training)
+join_batches(ops/npu/activations ops/npu/cache ops/npu/rotary)
+join_batches(ops/npu/norm ops/npu/quant)
+target_link_libraries(backend PUBLIC options torch)
+target_precompile_headers(backend PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
+
+# pybind11 is the copy that comes with torch, so the two agree on its internals.
+Python_add_library(_C MODULE WITH_SOABI)
+add_in_batches(_C 20 python)
+target_precompile_headers(_C REUSE_FROM backend)
+# The linker keeps the first copy of an inline function. The archive runs from the narrowest
+# instruction set to the widest, and is linked whole and so in that order, after all other code:
+# shared code never gets instructions that one of its callers lacks.
+target_link_libraries(_C PRIVATE backend $<LINK_LIBRARY:WHOLE_ARCHIVE,kernels>)
+# torch's libraries are loaded already, from wherever they are installed.
+set_target_properties(_C PROPERTIES SKIP_BUILD_RPATH ON)
+
+install(TARGETS _C LIBRARY DESTINATION softnpu/_compiled/torch-${torch_series})

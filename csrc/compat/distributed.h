@@ -1,0 +1,42 @@
+// The base class of a backend of torch.distributed.
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
+
+#include "compat/version.h"
+
+namespace softnpu::compat {
+
+#if SOFTNPU_TORCH_SINCE(2, 9)
+using Backend = c10d::Backend;
+using BackendOptions = c10d::Backend::Options;
+#else
+// These torches never call the added methods.
+class Backend : public c10d::Backend {
+ public:
+  using c10d::Backend::Backend;
+
+  virtual c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
+                                                  const std::vector<int>& ranks,
+                                                  const c10::intrusive_ptr<Options>& options) = 0;
+  virtual c10::intrusive_ptr<Options> getBackendOptions() = 0;
+  virtual void setTimeout(std::chrono::milliseconds timeout) = 0;
+};
+
+struct BackendOptions : c10d::Backend::Options {
+  using Options::Options;
+
+  std::string group_name;
+  std::vector<uint64_t> global_ranks_in_group;
+};
+#endif
+
+// Before torch 2.8, some kinds of options do not say, and the caller always waits for itself.
+template <class Options>
+bool is_asynchronous(const Options& options) {
+  if constexpr (requires { options.asyncOp; }) return options.asyncOp;
+  return true;
+}
+
+}  // namespace softnpu::compat

@@ -1,0 +1,85 @@
+// Statistics and limits of memory. torch.accelerator has some of these calls, but not in every
+// torch.
+#include "python/memory.h"
+
+#include <pybind11/stl.h>
+#include <torch/csrc/DynamicTypes.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "runtime/allocator.h"
+#include "runtime/block_cache.h"
+#include "runtime/pinned_memory.h"
+#include "runtime/sharing.h"
+
+namespace softnpu::python {
+namespace {
+
+namespace py = pybind11;
+using py::literals::operator""_a;
+using runtime::cache_of;
+
+py::dict figures_of(const c10::CachingAllocator::Stat& stat) {
+  return py::dict("current"_a = stat.current, "peak"_a = stat.peak, "allocated"_a = stat.allocated,
+                  "freed"_a = stat.freed);
+}
+
+py::dict figures_of(const c10::CachingAllocator::StatArray& pools) {
+  return py::dict("all"_a = figures_of(pools[0]), "small_pool"_a = figures_of(pools[1]),
+                  "large_pool"_a = figures_of(pools[2]));
+}
+
+py::dict memory_stats(c10::DeviceIndex device) {
+  const runtime::MemoryStats stats = cache_of(device).stats();
+  return py::dict(
+      "num_alloc_retries"_a = stats.num_alloc_retries, "num_ooms"_a = stats.num_ooms,
+      "max_split_size"_a = stats.max_split_size,
+      "num_sync_all_streams"_a = stats.num_sync_all_streams,
+      "num_device_alloc"_a = stats.num_device_alloc, "num_device_free"_a = stats.num_device_free,
+      "allocation"_a = figures_of(stats.allocation), "segment"_a = figures_of(stats.segment),
+      "active"_a = figures_of(stats.active), "inactive_split"_a = figures_of(stats.inactive_split),
+      "allocated_bytes"_a = figures_of(stats.allocated_bytes),
+      "reserved_bytes"_a = figures_of(stats.reserved_bytes),
+      "active_bytes"_a = figures_of(stats.active_bytes),
+      "inactive_split_bytes"_a = figures_of(stats.inactive_split_bytes),
+      "requested_bytes"_a = figures_of(stats.requested_bytes),
+      "oversize_allocations"_a = figures_of(stats.oversize_allocations),
+      "oversize_segments"_a = figures_of(stats.oversize_segments));
+}
+
+py::list memory_blocks(c10::DeviceIndex device) {
+  py::list blocks;
+  for (const runtime::BlockRecord& block : cache_of(device).snapshot()) {
+    blocks.append(py::make_tuple(block.address, block.capacity, block.allocated, block.requested,
+                                 block.large));
+  }
+  return blocks;
+}
+
+}  // namespace
+
+void bind_memory(py::module_& module) {
+  module.def("memory_stats", memory_stats);
+  module.def("memory_blocks", memory_blocks);
+  module.def("reset_memory_peaks", [](c10::DeviceIndex device) { cache_of(device).reset_peaks(); });
+  module.def("reset_memory_totals",
+             [](c10::DeviceIndex device) { cache_of(device).reset_totals(); });
+  module.def("memory_info", [](c10::DeviceIndex device) {
+    return runtime::device_allocator().getMemoryInfo(device);
+  });
+  module.def("empty_cache", [] { runtime::device_allocator().emptyCache({}); });
+  module.def("memory_fraction",
+             [](c10::DeviceIndex device) { return cache_of(device).fraction(); });
+  module.def("set_memory_fraction", [](c10::DeviceIndex device, double fraction) {
+    cache_of(device).set_fraction(fraction);
+  });
+  module.def("pinned_memory_stats", [] {
+    const auto [blocks, bytes] = runtime::pinned_use();
+    return std::pair(figures_of(blocks), figures_of(bytes));
+  });
+  module.def("reset_pinned_peaks", [] { runtime::pinned_allocator().reset_peak_stats(); });
+  module.def("reset_pinned_totals", [] { runtime::pinned_allocator().reset_accumulated_stats(); });
+  module.def("place_in", runtime::place_in);
+  module.def("placement_of", runtime::placement_of);
+}
+
+}  // namespace softnpu::python
