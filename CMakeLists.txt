@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.24)
 project(softnpu LANGUAGES CXX)
 
 set(SOFTNPU_TORCH "" CACHE PATH "The folder of the package torch, which is the Python's own by default")
+set(SOFTNPU_PYBIND11 "" CACHE PATH "pybind11's include folder, in place of the one that comes with torch")
 set(SOFTNPU_KERNELS "" CACHE FILEPATH "libkernels.a from another build, since it serves every torch")
 set(SOFTNPU_BACKENDS "" CACHE PATH "A folder of finished backends to install, in place of a new one")
 

@@ -6,37 +6,45 @@ INSTALL := $(BIN)/pip install --quiet --no-build-isolation --no-deps --editable 
            --config-settings=install.strip=false \
            $(if $(WERROR),--config-settings=cmake.define.SOFTNPU_WERROR=ON)
 
+# With TORCH=2.8, the tests run on the wheel, in an environment under build/ that holds that torch.
+TESTED := python $(if $(TORCH),-m tools.beside $(TORCH))
+BUILT := build $(if $(TORCH),.venv/.wheels-tools)
 # Idle threads must sleep, or the processes would spin against each other.
-PYTEST := OMP_WAIT_POLICY=passive python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+PYTEST := OMP_WAIT_POLICY=passive $(TESTED) -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 CXX_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
-BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt $(wildcard cmake/*) \
+BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt $(wildcard cmake/*.* packaging/*) \
                 $(shell find csrc src -type d -not -name __pycache__ -o -name CMakeLists.txt -o -name "*.cmake")
 
-.PHONY: build demo test fuzz conformance clients sanitize bench docs lint tidy format hooks clean
+.PHONY: build wheels demo test fuzz conformance clients sanitize bench docs lint tidy format hooks clean
 
 build: .venv/.built
+
+# A wheel in dist/ for each Python, with a backend for each torch.
+# make wheels TORCH="2.10 2.13" PYTHONS=3.11
+wheels: build .venv/.wheels-tools
+	python -m tools.wheels --torch $(TORCH) --python $(PYTHONS)
 
 # make demo TEXT=book.txt
 demo: build
 	python examples/char_gru.py $(if $(TEXT),"$(TEXT)")
 
-test: build
+test: $(BUILT)
 	$(PYTEST) $(ARGS)
 
 # Random calls of every kernel, on each instruction set, and random programs of collectives.
 # `make test` runs a few of each. make fuzz CASES=100 SEED=7
 CASES ?= 2200
 SEED ?= 1
-fuzz: build
+fuzz: $(BUILT)
 	for isa in $$(python -c 'import torch, softnpu._C as C; print(*C.supported_isas())'); do \
 	    SOFTNPU_ISA=$$isa SOFTNPU_FUZZ_CASES=$(CASES) SOFTNPU_FUZZ_SEED=$(SEED) \
 	    $(PYTEST) tests/fuzz -m kernels $(ARGS) || exit; done
-	SOFTNPU_FUZZ_CASES=$(CASES) SOFTNPU_FUZZ_SEED=$(SEED) python -m pytest tests/fuzz -m 'not kernels'
+	SOFTNPU_FUZZ_CASES=$(CASES) SOFTNPU_FUZZ_SEED=$(SEED) $(TESTED) -m pytest tests/fuzz -m 'not kernels'
 
 # Every OpInfo and ModuleInfo sample. `make test` runs a slice of them.
-conformance: build
-	SOFTNPU_TEST_ALL=1 OMP_NUM_THREADS=1 python -m pytest tests/conformance --numprocesses=auto
+conformance: $(BUILT)
+	SOFTNPU_TEST_ALL=1 OMP_NUM_THREADS=1 $(TESTED) -m pytest tests/conformance --numprocesses=auto
 
 # Real libraries on the device, under the checker, which must find no error.
 # make clients ARGS="-k timm"

@@ -28,7 +28,7 @@ MAY_INCLUDE = {
 CONFINED = [
     (r"#\s*include <(ATen|c10|torch)/|\b(at|c10|torch)::", r"(?!kernels/)", "PyTorch"),
     (r"#\s*include <(pybind11/|Python\.h|torch/.*(python|pybind))", "python/", "Python"),
-    (r"\bTORCH_(VERSION|FEATURE_VERSION)", "compat/", "a test of torch's version"),
+    (r"\bTORCH_(VERSION|FEATURE_VERSION)|_TORCH_SINCE", "compat/", "a test of torch's version"),
     (
         r"\b(_mm\d*_|__m(128|256|512|mask)|__builtin_(ia32|cpu)_|asm\b)|intrin\.h|arm_neon\.h",
         "kernels/arch/",

@@ -33,8 +33,8 @@ join_batches(ops/npu/norm ops/npu/quant)
 target_link_libraries(backend PUBLIC options torch)
 target_precompile_headers(backend PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
 
-# pybind11 is the copy that comes with torch, so the two agree on its internals.
 Python_add_library(_C MODULE WITH_SOABI)
+target_include_directories(_C SYSTEM BEFORE PRIVATE ${SOFTNPU_PYBIND11})
 add_in_batches(_C 20 python)
 target_precompile_headers(_C REUSE_FROM backend)
 # The linker keeps the first copy of an inline function. The archive runs from the narrowest
@@ -44,4 +44,9 @@ target_link_libraries(_C PRIVATE backend $<LINK_LIBRARY:WHOLE_ARCHIVE,kernels>)
 # torch's libraries are loaded already, from wherever they are installed.
 set_target_properties(_C PROPERTIES SKIP_BUILD_RPATH ON)
 
-install(TARGETS _C LIBRARY DESTINATION softnpu/_compiled/torch-${torch_series})
+# The module shares types with torch, so it serves only a torch that has the same pybind11.
+find_file(pybind11_header pybind11/detail/common.h PATHS ${SOFTNPU_PYBIND11} ${torch_includes}
+          NO_DEFAULT_PATH NO_CACHE REQUIRED)
+file(STRINGS ${pybind11_header} pybind11_major REGEX "define PYBIND11_VERSION_MAJOR")
+string(REGEX MATCH "[0-9]+$" pybind11_major "${pybind11_major}")
+install(TARGETS _C LIBRARY DESTINATION softnpu/_compiled/torch-${torch_series}-pybind${pybind11_major})

@@ -1,5 +1,5 @@
-# The target `torch` and the variable `torch_series`, if there is a torch. They come from the
-# package's folders, as find_package(Torch) would demand a CUDA toolkit beside torch's CUDA wheel.
+# The target `torch` and the variables `torch_series` and `torch_includes`, if there is a torch. They
+# come from its folders, as find_package(Torch) would demand a CUDA toolkit beside torch's CUDA wheel.
 
 set(torch_root "${SOFTNPU_TORCH}")
 if(NOT torch_root)
@@ -11,7 +11,7 @@ if(NOT torch_root)
   return()
 endif()
 
-# The rule of softnpu/_backend/versions.py: the releases of a series share a backend, and a
+# The rule of softnpu/_install/backends.py: the releases of a series share a backend, and a
 # pre-release has its own.
 file(STRINGS "${torch_root}/version.py" torch_version REGEX "^__version__")
 string(REGEX REPLACE "[^'\"]*['\"]([^+'\"]*).*" "\\1" torch_version "${torch_version}")
@@ -24,10 +24,11 @@ endif()
 file(REAL_PATH "${torch_root}/lib/libc10${CMAKE_SHARED_LIBRARY_SUFFIX}" torch_prefix)
 cmake_path(GET torch_prefix PARENT_PATH torch_prefix)
 cmake_path(GET torch_prefix PARENT_PATH torch_prefix)
+set(torch_includes "${torch_prefix}/include" "${torch_prefix}/include/torch/csrc/api/include"
+                   "${torch_root}/include")
 
 add_library(torch INTERFACE)
-target_include_directories(torch SYSTEM INTERFACE "${torch_prefix}/include"
-                           "${torch_prefix}/include/torch/csrc/api/include" "${torch_root}/include")
+target_include_directories(torch SYSTEM INTERFACE ${torch_includes})
 target_compile_definitions(torch INTERFACE AT_PER_OPERATOR_HEADERS)
 foreach(library c10 torch_cpu torch_python)
   target_link_libraries(torch INTERFACE "${torch_root}/lib/lib${library}${CMAKE_SHARED_LIBRARY_SUFFIX}")

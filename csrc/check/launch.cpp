@@ -3,6 +3,7 @@
 #include <c10/core/impl/COW.h>
 
 #include "check/model.h"
+#include "compat/tensor.h"
 #include "runtime/stream.h"
 
 namespace softnpu::check {
@@ -21,7 +22,7 @@ bool blocks_host(const Operator& op, const core::Call& call) {
 // Unlike tolist(), numpy() works on a tensor that it has just detached, and that its array keeps.
 bool is_numpy_call(const ObservedCall& call, const at::Tensor& tensor) {
   return call.op->name == "aten::resolve_conj" &&
-         tensor.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj() == nullptr;
+         !compat::has_python_object(*tensor.unsafeGetTensorImpl());
 }
 
 Lane current_lane(Timeline& timeline, c10::DeviceIndex device) {

@@ -1,5 +1,7 @@
 #include "check/ledger.h"
 
+#include <c10/core/ScalarTypeToTypeMeta.h>
+
 #include <algorithm>
 
 #include "runtime/block.h"
@@ -21,7 +23,7 @@ void Ledger::describe(const void* block, const c10::TensorImpl& tensor, bool is_
   const auto found = entries_.find(block);
   if (found == entries_.end() || found->second.counts) return;
   Entry& entry = found->second;
-  entry.tensor.dtype = tensor.dtype().toScalarType();
+  entry.tensor.dtype = c10::typeMetaToScalarType(tensor.dtype());
   entry.tensor.shape.assign(tensor.sizes().begin(), tensor.sizes().end());
   if (is_narrowed && entry.tensor.dtype == c10::kDouble &&
       !std::exchange(entry.is_narrowed, true)) {

@@ -1,18 +1,27 @@
-// The base class of a backend of torch.distributed.
+// The base classes of a backend of torch.distributed.
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Store.hpp>
+#include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "compat/version.h"
 
 namespace softnpu::compat {
 
 #if SOFTNPU_TORCH_SINCE(2, 9)
+using Work = c10d::Work;
 using Backend = c10d::Backend;
 using BackendOptions = c10d::Backend::Options;
 #else
 // These torches never call the added methods.
+class Work : public c10d::Work {
+ public:
+  using c10d::Work::Work;
+
+  virtual void blockCurrentStream() = 0;
+};
+
 class Backend : public c10d::Backend {
  public:
   using c10d::Backend::Backend;

@@ -43,7 +43,7 @@ std::exception_ptr backend_error(const std::string& message) {
 }
 
 Work::Work(int rank, Description description)
-    : c10d::Work(rank, description.type, description.title, description.results),
+    : compat::Work(rank, description.type, description.title, description.results),
       stream_(description.stream),
       results_(std::move(description.results)),
       future_(c10::make_intrusive<Future>(c10::ListType::ofTensors())) {

@@ -3,6 +3,7 @@
 
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
+#include "compat/distributed.h"
 #include "distributed/background.h"
 #include "distributed/buffers.h"
 
@@ -16,7 +17,7 @@ using WorkPtr = c10::intrusive_ptr<Work>;
 // A DistBackendError.
 std::exception_ptr backend_error(const std::string& message);
 
-class Work : public c10d::Work {
+class Work : public compat::Work {
  public:
   struct Description {
     c10d::OpType type;
@@ -79,10 +80,10 @@ class Work : public c10d::Work {
 };
 
 // The calls between startCoalescing and endCoalescing.
-class Batch final : public c10d::Work {
+class Batch final : public compat::Work {
  public:
   Batch(int rank, std::vector<WorkPtr> parts)
-      : c10d::Work(rank, c10d::OpType::COALESCED), parts_(std::move(parts)) {}
+      : compat::Work(rank, c10d::OpType::COALESCED), parts_(std::move(parts)) {}
 
   bool wait(Timeout timeout = kNoTimeout) override;
   void synchronize() override { wait(); }

@@ -41,7 +41,6 @@ void bind_options(const py::handle& group) {
 }  // namespace
 
 void bind_distributed(py::module_& module) {
-  py::module_::import("torch.distributed");  // registers the base classes
   py::class_<Group, c10::intrusive_ptr<Group>, c10d::Backend> group(module, "ProcessGroupHCCL");
   bind_options(group);
   group

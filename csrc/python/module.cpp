@@ -11,6 +11,7 @@
 #include "python/graphs.h"
 #include "python/memory.h"
 #include "python/operators.h"
+#include "python/shared_types.h"
 #include "runtime/device.h"
 #include "runtime/format.h"
 #include "runtime/generator.h"
@@ -98,6 +99,7 @@ void bind_kernels(py::module_& module) {
 }  // namespace softnpu::python
 
 PYBIND11_MODULE(_C, module) {
+  softnpu::python::share_types_with_torch();
   pybind11::register_local_exception_translator(
       [](std::exception_ptr error) {  // NOLINT(performance-unnecessary-value-param)
         try {

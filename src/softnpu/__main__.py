@@ -2,11 +2,12 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
 
 from softnpu._backend import load
-from softnpu._version import TORCH_NPU_VERSION, __version__
+from softnpu._install import build, record
+from softnpu._version import __version__
 from softnpu.checker import command
 
 
@@ -20,7 +21,7 @@ def _describe() -> dict[str, object]:
     versions = {
         "softnpu": __version__,
         "torch": torch.__version__,
-        "torch_npu (presented)": TORCH_NPU_VERSION,
+        "torch_npu (presented)": record.presented_version(torch.__version__),
         "CANN (presented)": npu.utils.get_cann_version(),
     }
     machine: dict[str, object] = {"devices": npu.device_count()}
@@ -30,6 +31,26 @@ def _describe() -> dict[str, object]:
     machine["instruction set"] = f"{_C.active_isa()} (of {', '.join(_C.supported_isas())})"
     machine["threads"] = torch.get_num_threads()
     return versions | machine
+
+
+def _info(options: argparse.Namespace) -> int:
+    for name, value in _describe().items():
+        print(f"{name:22} {value}")
+    return 0
+
+
+class _Command(NamedTuple):
+    purpose: str
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], int]
+
+
+_COMMANDS = {
+    "info": _Command("print the versions and the machine that is presented", lambda _: None, _info),
+    "check": _Command("run a program, and report what would fail on the chip", command.add_arguments, command.run),
+    "build": _Command("compile a backend for the torch in use", build.add_arguments, build.run),
+    "pin": _Command("stand in for a pinned version of torch-npu", record.add_arguments, record.pin),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -43,21 +64,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="softnpu", description="A torch_npu without the chip.", allow_abbrev=False
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("info", help="print the versions and the machine that is presented")
-    purpose = "run a program, and report what would fail on the chip"
-    command.add_arguments(
-        commands.add_parser("check", help=purpose, description=purpose, allow_abbrev=False)
-    )
+    for name, (purpose, add_arguments, _) in _COMMANDS.items():
+        add_arguments(commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False))
     options = parser.parse_args(arguments)
     try:
-        if options.command == "check":
-            return command.run(options)
-        for name, value in _describe().items():
-            print(f"{name:22} {value}")
+        return _COMMANDS[options.command].run(options)
     except (ImportError, OSError, ValueError) as error:
         print(f"softnpu: {error}", file=sys.stderr)
         return 2
-    return 0
 
 
 if __name__ == "__main__":

@@ -8,10 +8,12 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from softnpu._backend import load as _load
-from softnpu._version import TORCH_NPU_VERSION as _VERSION
+from softnpu._install.record import presented_version as _presented_version
 from softnpu.checker.startup import start_requested_check as _start_requested_check
 
 _load()
+
+from torch import __version__ as _torch_version
 
 from torch_npu import _C as _C
 from torch_npu import distributed, npu, optim, profiler, utils
@@ -19,7 +21,7 @@ from torch_npu._dtypes import DTYPE_NUMBERS
 from torch_npu._format import Format, get_npu_format
 from torch_npu._operators import find_operators
 
-__version__ = _VERSION
+__version__ = _presented_version(_torch_version)
 __all__ = [
     "Format",
     "distributed",

@@ -11,6 +11,15 @@ from torch._dynamo.eval_frame import skip_code
 import softnpu._backend.npu as npu
 
 
+def _exchange_device(device: int) -> int:
+    """Select a device and return the one before. A negative index changes nothing."""
+    if device < 0:
+        return -1
+    previous = npu.current_device()
+    npu.set_device(device)
+    return previous
+
+
 class _Worker(DeviceInterface.Worker):
     set_device = staticmethod(npu.set_device)
     current_device = staticmethod(npu.current_device)
@@ -32,8 +41,7 @@ class NpuInterface(DeviceInterface):
     set_device = staticmethod(npu.set_device)
     device_count = staticmethod(npu.device_count)
     is_available = staticmethod(npu.is_available)
-    exchange_device = staticmethod(torch._C._accelerator_exchangeDevice)  # type: ignore[assignment]
-    maybe_exchange_device = staticmethod(torch._C._accelerator_maybeExchangeDevice)  # type: ignore[assignment]
+    exchange_device = maybe_exchange_device = staticmethod(_exchange_device)
     stream = staticmethod(npu.stream)
     current_stream = staticmethod(npu.current_stream)
     set_stream = staticmethod(npu.set_stream)

@@ -1,21 +1,21 @@
-"""Checks that must pass before the compiled module is loaded."""
+"""Loads the compiled module, if softnpu can work in this environment."""
 
+import importlib
 import sys
-from importlib import metadata
 
-TORCH_VERSION = "2.13.0"
+import torch
+
+import softnpu
+from softnpu._backend.compat import OLDEST_TORCH, is_supported
+from softnpu._install import backends, record
 
 
-def check_environment() -> None:
-    """Raise ImportError, with the remedy, if softnpu cannot work in this environment."""
-    torch = sys.modules["torch"]
-    if torch.__version__.partition("+")[0] != TORCH_VERSION:
+def _check_environment() -> None:
+    if not is_supported():
         raise ImportError(
-            f"softnpu is built for torch {TORCH_VERSION}, but torch {torch.__version__} is "
-            f"installed. Run: pip install torch=={TORCH_VERSION}"
+            f"softnpu needs torch {OLDEST_TORCH} or later, but {torch.__version__} is installed."
         )
-    # Our own record under that name, torch_npu.egg-info, is the one that requires softnpu.
-    if any(found.requires != ["softnpu"] for found in metadata.distributions(name="torch-npu")):
+    if record.is_huawei_s_installed():
         raise ImportError(
             "Huawei's torch-npu is installed beside softnpu, and both provide torch_npu. "
             "Run `pip uninstall softnpu`, then `pip uninstall torch-npu`, and install only one."
@@ -25,3 +25,22 @@ def check_environment() -> None:
         raise ImportError(
             f"PyTorch has room for one out-of-tree device, and '{backend}' has taken it."
         )
+
+
+def load_compiled_module() -> None:
+    """Make `softnpu._C` the backend for this torch. Raises ImportError, with the remedy."""
+    _check_environment()
+    folder = backends.find()
+    if folder is None:
+        raise ImportError(
+            f"softnpu has no backend for torch {torch.__version__} on Python "
+            f"{sys.version_info.major}.{sys.version_info.minor}. Run `softnpu build` to compile one."
+        )
+    softnpu.__path__.insert(0, str(folder))
+    try:
+        importlib.import_module("softnpu._C")
+    except ImportError as error:
+        raise ImportError(
+            f"softnpu's backend does not suit this build of torch {torch.__version__}: {error}. "
+            "Run `softnpu build --force` to compile one."
+        ) from error

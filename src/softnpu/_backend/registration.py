@@ -4,9 +4,9 @@ import sys
 
 import torch
 
-from softnpu._backend.environment import check_environment
+from softnpu._backend.environment import load_compiled_module
 
-check_environment()
+load_compiled_module()
 
 import softnpu._backend.npu as npu
 import softnpu._backend.patches as patches

@@ -35,9 +35,10 @@ class PythonWrapperCodegen(wrapper.PythonWrapperCodegen):
         assert subgraph_name is not None and parent_wrapper is not None
         return _SubgraphCodegen(subgraph_name, parent_wrapper, partition_signatures)
 
-    def _generate_kernel_call_helper(self, *args: Any, **kwargs: Any) -> None:
+    def generate_kernel_call(self, *args: Any, **kwargs: Any) -> None:
+        """Write the call of a loop as for the CPU, without a stream."""
         kwargs["device"] = torch.device("cpu")
-        super()._generate_kernel_call_helper(*args, **kwargs)
+        super().generate_kernel_call(*args, **kwargs)
 
     def make_allocation(self, name: str, device: torch.device, *args: Any, **kwargs: Any) -> str:
         """The line that allocates a buffer, with the device's index spelt out."""

@@ -10,10 +10,11 @@ from torch._inductor import config
 from torch._inductor.compile_fx import compile_fx
 from torch.utils._pytree import tree_leaves
 
+from softnpu._backend import compat
 from softnpu._backend.inductor import decompositions
 from softnpu._version import __version__
 
-SETTINGS = {
+SETTINGS: dict[str, Any] = {
     # Inductor skips these for its C++ loops, but tells those by the device's name.
     "loop_ordering_after_fusion": False,
     "loop_reindexing_after_fusion": False,
@@ -46,19 +47,22 @@ def _has_flex_attention(graph: torch.fx.GraphModule) -> bool:
 
 
 def compile_graph(
-    graph: torch.fx.GraphModule, inputs: Any, options: dict[str, Any], name: str | None
+    graph: torch.fx.GraphModule, inputs: Any, options: dict[str, Any], **region: Any
 ) -> Any:
     """Run Inductor with the user's `options`, and with `SETTINGS` over them."""
     if _has_flex_attention(graph):
         return graph.forward  # Inductor has only Triton's kernels for it on other devices
-    # This setting is part of the key of Inductor's cache, which must not outlive a release.
-    release = config.unsafe_marked_cacheable_functions | {"softnpu": __version__}
+    # An older Inductor lacks some of the optimizations, and so their switches.
+    settings = {name: value for name, value in SETTINGS.items() if hasattr(config, name)}
+    # Inductor's cache must not outlive a release.
+    key = compat.INDUCTOR_CACHE_KEY_SETTING
+    settings[key] = getattr(config, key) | {"softnpu": __version__}
     with config.patch(options):
         table = decompositions.table()
     return compile_fx(
         graph,
         inputs,
-        config_patches=options | SETTINGS | {"unsafe_marked_cacheable_functions": release},
+        config_patches=options | settings,
         decompositions=table,
-        compile_region_name=name,
+        **region,
     )

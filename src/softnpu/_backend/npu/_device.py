@@ -164,7 +164,7 @@ class _NPUDeviceProperties:
 def get_device_properties(device_name: Device = None) -> _NPUDeviceProperties:
     """A device's name, total memory and UUID, with nominal counts of cores."""
     name, index = get_device_name(device_name), _get_device_index(device_name)
-    _, capacity = torch._C._accelerator_getMemoryInfo(index)
+    _, capacity = _C.memory_info(index)
     return _NPUDeviceProperties(name, capacity, f"00000000-0000-0000-0000-{index:012x}")
 
 

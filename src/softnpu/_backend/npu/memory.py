@@ -71,7 +71,7 @@ def _format_bytes(count: float) -> str:
 
 def memory_stats_as_nested_dict(device: Device = None) -> dict[str, Any]:
     """The figures of `memory_stats`, with a level for each dotted part of a key."""
-    return torch._C._accelerator_getDeviceStats(_started(device))
+    return _C.memory_stats(_started(device))
 
 
 def memory_stats(device: Device = None) -> OrderedDict[str, Any]:
@@ -107,18 +107,18 @@ def max_memory_reserved(device: Device = None) -> int:
 
 def reset_peak_memory_stats(device: Device = None) -> None:
     """Start every peak in `memory_stats` again from its current value."""
-    torch._C._accelerator_resetPeakStats(_started(device))
+    _C.reset_memory_peaks(_started(device))
 
 
 def reset_accumulated_memory_stats(device: Device = None) -> None:
     """Zero the "allocated" and "freed" totals in `memory_stats`."""
-    torch._C._accelerator_resetAccumulatedStats(_started(device))
+    _C.reset_memory_totals(_started(device))
 
 
 def empty_cache() -> None:
     """Give the caching allocator's free blocks back to the system."""
     if _C.is_initialized():
-        torch._C._accelerator_emptyCache()
+        _C.empty_cache()
 
 
 # Older names.
@@ -130,7 +130,7 @@ empty_virt_addr_cache = empty_cache
 
 def mem_get_info(device: Device = None) -> tuple[int, int]:
     """The free and the total bytes, as far as this process's own use goes."""
-    return torch._C._accelerator_getMemoryInfo(_started(device))
+    return _C.memory_info(_started(device))
 
 
 def get_per_process_memory_fraction(device: Device = None) -> float:
@@ -217,7 +217,7 @@ def memory_summary(device: Device = None, abbreviated: bool = False) -> str:
 
 def host_memory_stats_as_nested_dict() -> dict[str, Any]:
     """Statistics of pinned memory. It is not cached, so what is allocated is active."""
-    counts, sizes = (dict(zip(_FIELDS, values, strict=True)) for values in _C.pinned_memory_stats())
+    counts, sizes = _C.pinned_memory_stats()
     return {
         "allocations": counts,
         "active_requests": counts,

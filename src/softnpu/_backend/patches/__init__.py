@@ -8,6 +8,7 @@ from multiprocessing.reduction import ForkingPickler
 
 import torch
 
+from softnpu._backend import compat
 from softnpu._backend.hccl import is_hccl_available, register_hccl
 from softnpu._backend.import_hook import import_after
 from softnpu._backend.npu._sharing import reduce_storage
@@ -28,9 +29,7 @@ _DEFERRED = {
     "torch.nn.attention.flex_attention": "softnpu._backend.patches.flex_attention",
     "torch.utils.flop_counter": "softnpu._backend.patches.flop_counter",
     "torch.distributed.tensor": "softnpu._backend.patches.sharding",
-    "torch.distributed.tensor.experimental._context_parallel._attention": (
-        "softnpu._backend.patches.context_parallel"
-    ),
+    compat.RING_ATTENTION_MODULE: "softnpu._backend.patches.context_parallel",
 }
 
 

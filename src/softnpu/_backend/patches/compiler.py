@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from softnpu._backend import compat
+
 
 def compile_device_graphs_with_our_settings() -> None:
     """Inductor has one table of decompositions and one configuration for all devices."""
@@ -12,12 +14,13 @@ def compile_device_graphs_with_our_settings() -> None:
     original = backend.__call__
 
     @functools.wraps(original)
-    def call(self: Any, graph: Any, inputs: Any, *, config_patches: Any = None) -> Any:
+    def call(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
         import softnpu._backend.patches.lowerings  # noqa: F401
         from softnpu._backend.inductor import graphs
 
         if not graphs.touches_device(graph):
-            return original(self, graph, inputs, config_patches=config_patches)  # type: ignore[no-untyped-call]
-        return graphs.compile_graph(graph, inputs, self.config | (config_patches or {}), self.name)
+            return original(self, graph, inputs, **options)  # type: ignore[no-untyped-call]
+        settings = self.config | (options.get("config_patches") or {})
+        return graphs.compile_graph(graph, inputs, settings, **compat.compile_region(self))
 
     backend.__call__ = call  # type: ignore[method-assign]

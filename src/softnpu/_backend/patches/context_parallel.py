@@ -6,11 +6,10 @@ from typing import Any
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Shard
 
+from softnpu._backend import compat
 from softnpu._backend.patches.sharding import BACKWARD, FORWARD
 
-_ring: Any = importlib.import_module(
-    "torch.distributed.tensor.experimental._context_parallel._attention"
-)
+_ring: Any = importlib.import_module(compat.RING_ATTENTION_MODULE)
 _SEQUENCE = 2
 
 
@@ -26,10 +25,10 @@ def _attend_in_ring(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
         raise NotImplementedError("context_parallel does not support attention's dropout on npu")
     local = {name: x._local_tensor if isinstance(x, DTensor) else x for name, x in given.items()}
     if op is FORWARD:
-        results = _ring._templated_ring_attention(mesh.get_group(), _SEQUENCE, op, **local)
+        results = _ring._templated_ring_attention(compat.ring_of(mesh), _SEQUENCE, op, **local)
     else:
         results = _ring._templated_ring_attention_backward(
-            mesh.get_group(), _SEQUENCE, op, grad_out_name="grad_out", **local
+            compat.ring_of(mesh), _SEQUENCE, op, grad_out_name="grad_out", **local
         )
     return tuple(
         DTensor.from_local(x, mesh, placements) if isinstance(x, Tensor) and x.dim() > 0 else x
@@ -37,4 +36,4 @@ def _attend_in_ring(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
     )
 
 
-_ring.custom_ops.update({FORWARD: _attend_in_ring, BACKWARD: _attend_in_ring})
+getattr(_ring, compat.RING_ATTENTION_HANDLERS).update({FORWARD: _attend_in_ring, BACKWARD: _attend_in_ring})

@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._op_schema import OpSchema, OpStrategy, RuntimeSchemaInfo
-from torch.distributed.tensor._ops.utils import (
-    expand_to_full_mesh_op_strategy,
-    register_op_strategy,
-)
+from torch.distributed.tensor._ops.utils import expand_to_full_mesh_op_strategy
 from torch.distributed.tensor.placement_types import Placement, Replicate, Shard
 
 FORWARD = torch.ops.aten._scaled_dot_product_fused_attention_overrideable.default
@@ -40,26 +38,17 @@ def _strategy(call: OpSchema, sharded_results: int) -> OpStrategy:
         inputs = [_cut(shape, dim, name == "attn_bias") for name, shape in shapes.items()]
         choices.append([Shard(dim)] * sharded_results + others + inputs)
 
-    def keeps_groups_whole(inputs: Any, outputs: Any) -> bool:
+    def keeps_groups_whole(choice: Any) -> bool:
         """A query head must stay with the key head that it shares."""
         heads: int = shapes["key"][_HEADS]
-        shards: int = inputs[0].num_shards_map[_HEADS]
+        shards: int = choice.input_specs[0].num_shards_map[_HEADS]
         return heads == shapes["query"][_HEADS] or heads % shards == 0
 
-    return expand_to_full_mesh_op_strategy(
-        call.get_mesh_from_args(),
-        call,
-        choices,
-        input_index=results,
-        is_valid_strategy_cb=keeps_groups_whole,
-    )
+    mesh = call.get_mesh_from_args()
+    expanded = expand_to_full_mesh_op_strategy(mesh, call, choices, input_index=results)
+    return OpStrategy([*filter(keeps_groups_whole, expanded.strategies)])
 
 
-@register_op_strategy(FORWARD, RuntimeSchemaInfo(4))
-def _forward(call: OpSchema) -> OpStrategy:
-    return _strategy(call, sharded_results=2)
-
-
-@register_op_strategy(BACKWARD, RuntimeSchemaInfo(5))
-def _backward(call: OpSchema) -> OpStrategy:
-    return _strategy(call, sharded_results=3)
+_register = DTensor._op_dispatcher.sharding_propagator.register_op_strategy
+_register(FORWARD, lambda call: _strategy(call, sharded_results=2), RuntimeSchemaInfo(4))
+_register(BACKWARD, lambda call: _strategy(call, sharded_results=3), RuntimeSchemaInfo(5))

@@ -16,13 +16,19 @@ def _full_name(operator: str, overload: str) -> str:
 
 
 @functools.cache
-def _device_kernels() -> frozenset[str]:
-    return frozenset(f"aten::{row['overload']}" for row in rows("device_kernels.tsv"))
+def _device_kernels(series: str) -> frozenset[str]:
+    return frozenset(
+        f"aten::{row['overload']}"
+        for row in rows("device_kernels.tsv")
+        if series not in (row["lacking_for"] or "").split()
+    )
 
 
 def has_device_kernel(operator: str, overload: str) -> bool:
-    """Whether upstream registers a kernel of its own for this ATen overload."""
-    return _full_name(operator, overload) in _device_kernels()
+    """Whether upstream's release for the torch in use has a kernel for this ATen overload."""
+    from softnpu._backend.compat import SERIES
+
+    return _full_name(operator, overload) in _device_kernels("{}.{}".format(*SERIES))
 
 
 def _out_variant(operator: str, overload: str) -> str | None:

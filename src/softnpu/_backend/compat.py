@@ -1,0 +1,36 @@
+"""One name for each thing that differs between torch versions. No other module tests the version."""
+
+from typing import Any
+
+import torch
+
+from softnpu._install.versions import release_of, series_of
+
+OLDEST_TORCH = "2.7.1"
+SERIES = series_of(torch.__version__)
+
+# A dict of strings that has no effect on our graphs, but for being hashed into their key.
+INDUCTOR_CACHE_KEY_SETTING = "unsafe_marked_cacheable_functions" if SERIES >= (2, 8) else "aot_inductor.metadata"
+
+# Where `context_parallel` keeps its ring, and the name of its table of operators.
+if SERIES >= (2, 10):
+    RING_ATTENTION_MODULE = "torch.distributed.tensor.experimental._context_parallel._attention"
+    RING_ATTENTION_HANDLERS = "custom_ops"
+else:
+    RING_ATTENTION_MODULE = "torch.distributed.tensor.experimental._attention"
+    RING_ATTENTION_HANDLERS = "customized_ops"
+
+
+def is_supported() -> bool:
+    """Whether this source can serve the torch in use."""
+    return torch.torch_version.TorchVersion(release_of(torch.__version__)) >= OLDEST_TORCH
+
+
+def compile_region(backend: Any) -> dict[str, Any]:
+    """The arguments of `compile_fx` that carry the name given to torch.compile."""
+    return {"compile_region_name": backend.name} if hasattr(backend, "name") else {}
+
+
+def ring_of(mesh: Any) -> Any:
+    """The first argument of ring attention, for this device mesh."""
+    return mesh.get_group() if SERIES >= (2, 9) else mesh

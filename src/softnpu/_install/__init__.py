@@ -1,0 +1,1 @@
+"""How softnpu fits an environment: its compiled backends, and its record as `torch-npu`."""

@@ -1,0 +1,52 @@
+"""Finds the compiled module that suits the torch in use: in the wheel, or in the user's cache."""
+
+import hashlib
+import importlib.machinery
+import os
+import re
+from pathlib import Path
+
+import torch
+
+import softnpu
+
+MODULE = "_C" + importlib.machinery.EXTENSION_SUFFIXES[0]
+
+
+def name() -> str:
+    """The backend's folder, as cmake/ names it too. A pre-release of torch has its own."""
+    public = torch.__version__.partition("+")[0]
+    series = re.sub(r"^(\d+\.\d+)\.\d+(\.post\d+)?$", r"\1", public)
+    # Builds of one release differ in this. pybind11 2 keeps a function's data in a capsule.
+    holder = type(torch._C._get_schema.__self__).__name__  # type: ignore[attr-defined]
+    return f"torch-{series}-pybind{2 if holder == 'PyCapsule' else 3}"
+
+
+def sources() -> Path:
+    """The folder of CMakeLists.txt: a copy in the wheel, or else the repository."""
+    package = Path(softnpu.__file__).parent
+    return package / "_sources" if (package / "_sources").is_dir() else package.parents[1]
+
+
+def cache() -> Path:
+    """The folder that `softnpu build` writes to."""
+    if chosen := os.environ.get("SOFTNPU_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "softnpu")
+
+
+def cached_folder() -> Path:
+    """Where the backend for this torch lies, once it is built from the present sources."""
+    root = sources()
+    digest = hashlib.sha256()
+    for file in sorted([root / "CMakeLists.txt", *root.glob("cmake/*.cmake"), *root.glob("csrc/**/*.*")]):
+        digest.update(file.read_bytes())
+    return cache() / name() / digest.hexdigest()[:16]
+
+
+def find() -> Path | None:
+    """The folder of the backend for this torch and this Python. The user's own build comes first."""
+    folders = [Path(package, "_compiled", name()) for package in softnpu.__path__]
+    if os.path.isdir(cache() / name()):  # which spares most imports the reading of the sources
+        folders.insert(0, cached_folder())
+    return next((folder for folder in folders if os.path.isfile(folder / MODULE)), None)
