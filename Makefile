@@ -48,7 +48,7 @@ conformance: $(BUILT)
 
 # Real libraries on the device, under the checker, which must find no error.
 # make clients ARGS="-k timm"
-clients: build .venv/.clients-tools .venv/.clients-apart
+clients: build .venv/.wheels-tools .venv/.clients-tools .venv/.clients-apart
 	python -m pytest tests/clients --npu-check $(ARGS)
 
 # Swaps an instrumented build into .venv for one run of the tests. Python is not instrumented, so

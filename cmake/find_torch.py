@@ -14,7 +14,9 @@ def find_torch():
     # pip hides the user's packages from a build through PYTHONPATH, which -E ignores. So that is
     # the torch to prefer, and the build's own comes second.
     for flags in (["-E"], []):
-        if folder := subprocess.check_output([sys.executable, *flags, "-c", _QUERY], text=True).strip():
+        if folder := subprocess.check_output(
+            [sys.executable, *flags, "-c", _QUERY], text=True
+        ).strip():
             return folder
     return ""
 

@@ -45,7 +45,8 @@ def named(version):
     sys.exit(f"The wheel serves torch {known}, and not {version}. `softnpu build` serves others.")
 
 
-def _conda_python(folder, *packages):
+def conda_python(folder, *packages):
+    """The interpreter of an environment with these packages of conda-forge's."""
     done = folder / ".complete"
     if not done.exists() or done.read_text() != repr(packages):
         if shutil.which("micromamba") is None:
@@ -63,10 +64,10 @@ def python_with(torch):
         return Path(sys.executable)
     # Kineto's headers include fmt's, which the older packages do not bring.
     packages = [f"pytorch-cpu={torch.release}", f"python={torch.python}", "fmt"]
-    return _conda_python(BUILD / f"torch/{torch.series}", *packages)
+    return conda_python(BUILD / f"torch/{torch.series}", *packages)
 
 
 def python_of(version):
     if version == OWN_PYTHON:
         return Path(sys.executable)
-    return _conda_python(BUILD / f"python/{version}", f"python={version}")
+    return conda_python(BUILD / f"python/{version}", f"python={version}")

@@ -38,7 +38,7 @@ def build_backend(torch, python, pybind11, prefix):
     defines = [f"-D{name}={value}" for name, value in settings.items()]
     quiet = {"stdout": subprocess.DEVNULL}
     run("cmake", "-GNinja", "-S", ROOT, "-B", tree, "-U*Python*", *defines, **quiet)
-    run("cmake", "--build", tree, "--parallel", os.cpu_count(), "--", "--quiet")
+    run("cmake", "--build", tree, "--parallel", os.cpu_count(), "--", "--quiet", "-k0")
     run("cmake", "--install", tree, "--prefix", prefix, "--strip", **quiet)
 
 

@@ -41,6 +41,12 @@ struct BackendOptions : c10d::Backend::Options {
 };
 #endif
 
+#if SOFTNPU_TORCH_SINCE(2, 13)
+using PreMulSumFactor = c10d::PreMulSumSupplement;
+#else
+using PreMulSumFactor = c10d::NCCLPreMulSumSupplement;
+#endif
+
 // Before torch 2.8, some kinds of options do not say, and the caller always waits for itself.
 template <class Options>
 bool is_asynchronous(const Options& options) {

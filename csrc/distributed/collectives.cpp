@@ -6,6 +6,8 @@
 
 #include <cstring>
 
+#include "compat/distributed.h"
+
 namespace softnpu::distributed {
 namespace {
 
@@ -79,7 +81,7 @@ Reduction::Reduction(const c10d::ReduceOp& reduce_op, at::TensorList tensors) : 
                      "hccl: MIN and MAX do not take ", dtype);
   }
   if (op != Op::PREMUL_SUM) return;
-  const auto* given = dynamic_cast<const c10d::PreMulSumSupplement*>(reduce_op.supplement_.get());
+  const auto* given = dynamic_cast<const compat::PreMulSumFactor*>(reduce_op.supplement_.get());
   TORCH_CHECK_VALUE(given != nullptr, "hccl: PREMUL_SUM needs a factor");
   op = Op::SUM;
   factor =

@@ -13,8 +13,9 @@ void share_types_with_torch() {
   // The table's name holds GCC's version, although the layout is the same for all. PyPI's torch,
   // conda-forge's and this module each come from another GCC.
   const py::str name =
-      py::str("__pybind11_internals_v{0}{1._PYBIND11_COMPILER_TYPE}{1._PYBIND11_STDLIB}"
-              "{1._PYBIND11_BUILD_ABI}__")
+      py::str(
+          "__pybind11_internals_v{0}{1._PYBIND11_COMPILER_TYPE}{1._PYBIND11_STDLIB}"
+          "{1._PYBIND11_BUILD_ABI}__")
           .format(PYBIND11_INTERNALS_VERSION, py::module_::import("torch._C"));
   const py::dict tables = py::detail::get_python_state_dict();
   if (tables.contains(name))

@@ -47,7 +47,9 @@ class _Command(NamedTuple):
 
 _COMMANDS = {
     "info": _Command("print the versions and the machine that is presented", lambda _: None, _info),
-    "check": _Command("run a program, and report what would fail on the chip", command.add_arguments, command.run),
+    "check": _Command(
+        "run a program, and report what would fail on the chip", command.add_arguments, command.run
+    ),
     "build": _Command("compile a backend for the torch in use", build.add_arguments, build.run),
     "pin": _Command("stand in for a pinned version of torch-npu", record.add_arguments, record.pin),
 }
@@ -65,7 +67,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     commands = parser.add_subparsers(dest="command", required=True)
     for name, (purpose, add_arguments, _) in _COMMANDS.items():
-        add_arguments(commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False))
+        add_arguments(
+            commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        )
     options = parser.parse_args(arguments)
     try:
         return _COMMANDS[options.command].run(options)

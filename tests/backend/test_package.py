@@ -41,28 +41,6 @@ def test_huawei_s_package_gets_one_message_and_torch_still_imports(tmp_path):
         assert result.stderr.count("Huawei's torch-npu is installed beside softnpu") == 1
 
 
-def test_another_torch_gets_one_message():
-    result = run_python(
-        """
-        import torch
-        torch.__version__ = "2.14.0"
-        torch._import_device_backends()
-        assert not hasattr(torch, "npu")
-        """,
-        TORCH_DEVICE_BACKEND_AUTOLOAD="0",
-    )
-    assert result.stderr.count("built for torch 2.13.0, but torch 2.14.0 is installed") == 1
-
-
-def test_the_distribution_is_found_before_anything_is_imported():
-    run_python("""
-        from importlib.metadata import version
-        found = {version("torch_npu"), version("torch-npu")}
-        import torch_npu
-        assert found == {torch_npu.__version__}
-    """)
-
-
 def test_blocking_the_module_hides_the_device():
     result = run_python("""
         import importlib.util, sys

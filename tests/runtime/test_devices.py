@@ -112,7 +112,7 @@ def test_missing_device(use, index):
 
 def test_info_command():
     output = subprocess.check_output([sys.executable, "-m", "softnpu", "info"], text=True)
-    for fact in ("2.13.0", "Ascend910B3", "devices", "iB a device", "baseline"):
+    for fact in (torch.__version__, "Ascend910B3", "devices", "iB a device", "baseline"):
         assert fact in output
 
 

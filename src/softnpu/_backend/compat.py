@@ -10,7 +10,9 @@ OLDEST_TORCH = "2.7.1"
 SERIES = series_of(torch.__version__)
 
 # A dict of strings that has no effect on our graphs, but for being hashed into their key.
-INDUCTOR_CACHE_KEY_SETTING = "unsafe_marked_cacheable_functions" if SERIES >= (2, 8) else "aot_inductor.metadata"
+INDUCTOR_CACHE_KEY_SETTING = (
+    "unsafe_marked_cacheable_functions" if SERIES >= (2, 8) else "aot_inductor.metadata"
+)
 
 # Where `context_parallel` keeps its ring, and the name of its table of operators.
 if SERIES >= (2, 10):

@@ -39,7 +39,9 @@ def cached_folder() -> Path:
     """Where the backend for this torch lies, once it is built from the present sources."""
     root = sources()
     digest = hashlib.sha256()
-    for file in sorted([root / "CMakeLists.txt", *root.glob("cmake/*.cmake"), *root.glob("csrc/**/*.*")]):
+    for file in sorted(
+        [root / "CMakeLists.txt", *root.glob("cmake/*.cmake"), *root.glob("csrc/**/*.*")]
+    ):
         digest.update(file.read_bytes())
     return cache() / name() / digest.hexdigest()[:16]
 

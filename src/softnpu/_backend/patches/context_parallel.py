@@ -36,4 +36,6 @@ def _attend_in_ring(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
     )
 
 
-getattr(_ring, compat.RING_ATTENTION_HANDLERS).update({FORWARD: _attend_in_ring, BACKWARD: _attend_in_ring})
+getattr(_ring, compat.RING_ATTENTION_HANDLERS).update(
+    {FORWARD: _attend_in_ring, BACKWARD: _attend_in_ring}
+)
