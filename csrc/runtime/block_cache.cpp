@@ -148,7 +148,7 @@ void BlockCache::refuse(size_t bytes, size_t capacity) {
 }
 
 void BlockCache::throw_out_of_memory(size_t bytes, size_t capacity) {
-  using c10::CachingAllocator::format_size;
+  using c10::CachingDeviceAllocator::format_size;
   evict_down_to(0);
   ++stats_.num_ooms;
   const size_t allocated = in_all_pools(stats_.allocated_bytes);
