@@ -27,6 +27,8 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   include(arch/x86/instruction_sets.cmake)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64" AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  include(arch/arm/instruction_sets.cmake)
 else()
   add_instruction_set(baseline VECTOR_BYTES 16 OPTIONS -O3)
 endif()

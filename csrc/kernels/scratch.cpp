@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "kernels/arch/arch.h"
+
 namespace softnpu::kernels {
 
 float* Workspace::floats(int64_t count) {
@@ -32,7 +34,7 @@ float* thread_scratch(Slot slot, int64_t floats) {
 }
 
 int64_t l2_cache_bytes() {
-  constexpr int64_t kSmallest = 256 << 10;
+  constexpr int64_t kSmallest = arch::kSmallestL2Bytes;
   constexpr int64_t kLargest = 2 << 20;
 #ifdef _SC_LEVEL2_CACHE_SIZE
   static const int64_t bytes =

@@ -5,6 +5,8 @@
 
 #ifdef __x86_64__
 #include "kernels/arch/x86/processor.h"
+#elif defined(__aarch64__) && defined(__linux__)
+#include "kernels/arch/arm/processor.h"
 #else
 #include "kernels/arch/portable/processor.h"
 #endif
@@ -16,6 +18,10 @@
 #include "kernels/arch/x86/avx2.h"
 #elif defined(__x86_64__)
 #include "kernels/arch/x86/sse2.h"
+#elif defined(SOFTNPU_ISA_DOTPROD)
+#include "kernels/arch/arm/dotprod.h"
+#elif defined(__aarch64__) && defined(__linux__)
+#include "kernels/arch/arm/baseline.h"
 #else
 #include "kernels/arch/portable/baseline.h"
 #endif

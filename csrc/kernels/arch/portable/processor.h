@@ -16,6 +16,9 @@ namespace arch {
 
 inline constexpr std::array<std::string_view, 1> kIsaNames{"baseline"};
 
+// Blocking counts on this much L2 for each core, even if the system reports less or nothing.
+inline constexpr int64_t kSmallestL2Bytes = 256 << 10;
+
 inline Isa widest_isa() { return Isa::baseline; }
 
 // Whether the build for this set can use bfloat16 instructions on this processor.
@@ -24,7 +27,7 @@ inline bool multiplies_bfloat16(Isa /*isa*/) { return false; }
 // Tells the core that this thread is waiting for another.
 inline void pause_spinning() {}
 
-// In its scope, the processor may round subnormal results to zero.
+// In its scope, the processor may take subnormal results and operands as zero.
 class FlushSubnormals {};
 
 }  // namespace arch

@@ -16,6 +16,8 @@ namespace arch {
 
 inline constexpr std::array<std::string_view, 3> kIsaNames{"baseline", "avx2", "avx512"};
 
+inline constexpr int64_t kSmallestL2Bytes = 256 << 10;
+
 inline Isa widest_isa() {
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
       !__builtin_cpu_supports("bmi2")) {
