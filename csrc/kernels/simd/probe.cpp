@@ -17,7 +17,7 @@ void probe_peak(const PeakProbe& probe) {
     std::array<Vec, kChains> chains;
     unroll<kChains>([&](int64_t i) SOFTNPU_INLINE { chains[i] = splat(opaque); });
     for (int64_t round = 0; round < probe.rounds; ++round) {
-      unroll<kChains>([&](int64_t i) SOFTNPU_INLINE { chains[i] = fmadd(chains[i], half, half); });
+      unroll<kChains>([&](int64_t i) SOFTNPU_INLINE { chains[i] = extend_chain(chains[i], half); });
     }
     unroll<kChains>([&](int64_t i) SOFTNPU_INLINE { opaque = sum_lanes(chains[i]); });
   });

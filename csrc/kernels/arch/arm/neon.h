@@ -16,6 +16,10 @@ namespace softnpu::kernels::SOFTNPU_ISA {
 inline constexpr int64_t kVectorRegisters = 32;
 
 inline Vec fmadd(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+
+// The instruction overwrites its addend.
+inline Vec extend_chain(Vec chain, Vec term) { return fmadd(term, term, chain); }
+
 inline Vec sqrt(Vec value) { return vsqrtq_f32(value); }
 inline bool any_nonzero(Vec value) { return vminvq_u32(vceqzq_f32(value)) == 0; }
 

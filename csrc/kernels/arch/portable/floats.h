@@ -10,6 +10,10 @@ namespace softnpu::kernels::SOFTNPU_ISA {
 // Rounded once where the processor can.
 SOFTNPU_PORTABLE inline Vec fmadd(Vec a, Vec b, Vec c) { return a * b + c; }
 
+// Some multiply-add of the two that can overwrite `chain`, and so copies no register. It is for
+// measuring the processor's peak.
+SOFTNPU_PORTABLE inline Vec extend_chain(Vec chain, Vec term) { return fmadd(chain, term, term); }
+
 // A NaN in `value` passes, and one in `limit` is ignored.
 SOFTNPU_PORTABLE inline Vec clamp_min(Vec value, Vec limit) {
   return limit > value ? limit : value;
