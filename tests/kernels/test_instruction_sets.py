@@ -1,8 +1,11 @@
+import ctypes
 import os
+import platform
 import subprocess
 import sys
 
 import pytest
+import torch
 
 from softnpu import _C
 from tests.support import ROOT, run_python
@@ -22,3 +25,21 @@ def test_kernels_pass_on(isa):
 def test_unknown_instruction_set_is_named():
     result = run_python("import torch; torch.ones(1).npu()", check=False, SOFTNPU_ISA="mmx")
     assert "ValueError: SOFTNPU_ISA is 'mmx', but this processor accepts: baseline" in result.stderr
+
+
+@pytest.mark.skipif(platform.machine() != "aarch64", reason="needs an Arm processor")
+def test_arm_sets_follow_the_hardware_capabilities():
+    at_hwcap, dot_product = 16, 1 << 20
+    has_dot_product = ctypes.CDLL(None).getauxval(ctypes.c_ulong(at_hwcap)) & dot_product
+    expected = ["baseline", "dotprod"] if has_dot_product else ["baseline"]
+    assert _C.supported_isas() == expected
+    assert _C.active_isa() == (os.environ.get("SOFTNPU_ISA") or expected[-1])
+
+
+@pytest.mark.kernels
+def test_subnormals_are_flushed_only_inside_a_recurrent_layer():
+    torch.nn.GRU(3, 4).npu()(torch.randn(5, 2, 3).npu())
+    smallest_normal = torch.finfo(torch.float32).tiny
+    halved = torch.full((8,), smallest_normal).npu() * 0.5
+    # As bits, since a processor that still flushed would take any subnormal number for zero.
+    assert halved.cpu().view(torch.int32).tolist() == [1 << 22] * 8
