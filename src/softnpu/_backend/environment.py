@@ -1,11 +1,9 @@
 """Loads the compiled module, if softnpu can work in this environment."""
 
-import importlib
 import sys
 
 import torch
 
-import softnpu
 from softnpu._backend.compat import OLDEST_TORCH, is_supported
 from softnpu._install import backends, record
 
@@ -36,9 +34,8 @@ def load_compiled_module() -> None:
             f"softnpu has no backend for torch {torch.__version__} on Python "
             f"{sys.version_info.major}.{sys.version_info.minor}. Run `softnpu build` to compile one."
         )
-    softnpu.__path__.insert(0, str(folder))
     try:
-        importlib.import_module("softnpu._C")
+        backends.load(folder)
     except ImportError as error:
         raise ImportError(
             f"softnpu's backend does not suit this build of torch {torch.__version__}: {error}. "

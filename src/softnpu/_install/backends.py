@@ -4,13 +4,14 @@ import hashlib
 import importlib.machinery
 import os
 import re
+import sys
 from pathlib import Path
 
 import torch
 
-import softnpu
-
 MODULE = "_C" + importlib.machinery.EXTENSION_SUFFIXES[0]
+# An editable install has two: the source's, and that of the compiled files.
+_PACKAGE_FOLDERS = sys.modules["softnpu"].__path__
 
 
 def name() -> str:
@@ -24,7 +25,7 @@ def name() -> str:
 
 def sources() -> Path:
     """The folder of CMakeLists.txt: a copy in the wheel, or else the repository."""
-    package = Path(softnpu.__file__).parent
+    package = Path(__file__).parents[1]
     return package / "_sources" if (package / "_sources").is_dir() else package.parents[1]
 
 
@@ -48,7 +49,13 @@ def cached_folder() -> Path:
 
 def find() -> Path | None:
     """The folder of the backend for this torch and this Python. The user's own build comes first."""
-    folders = [Path(package, "_compiled", name()) for package in softnpu.__path__]
+    folders = [Path(package, "_compiled", name()) for package in _PACKAGE_FOLDERS]
     if os.path.isdir(cache() / name()):  # which spares most imports the reading of the sources
         folders.insert(0, cached_folder())
     return next((folder for folder in folders if os.path.isfile(folder / MODULE)), None)
+
+
+def load(folder: Path | str) -> None:
+    """Import the backend in this folder, as `softnpu._C`."""
+    _PACKAGE_FOLDERS.insert(0, str(folder))
+    importlib.import_module("softnpu._C")

@@ -111,7 +111,7 @@ def run(options: argparse.Namespace) -> int:
     ):
         module = _compile(backends.sources(), Path(torch.__file__).parent, Path(work), log)
         # Only a module that loads goes into the cache.
-        trial = f"import torch, softnpu; softnpu.__path__.insert(0, {str(module.parent)!r}); import softnpu._C"
+        trial = f"from softnpu._install import backends; backends.load({str(module.parent)!r})"
         _run([sys.executable, "-c", trial], dict(os.environ), log)
         target.mkdir(exist_ok=True)
         module.replace(target / backends.MODULE)
