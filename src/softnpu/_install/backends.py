@@ -5,13 +5,13 @@ import importlib.machinery
 import os
 import re
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import torch
 
 MODULE = "_C" + importlib.machinery.EXTENSION_SUFFIXES[0]
-# An editable install has two: the source's, and that of the compiled files.
-_PACKAGE_FOLDERS = sys.modules["softnpu"].__path__
+_PACKAGE = Path(__file__).parents[1]
 
 
 def name() -> str:
@@ -25,8 +25,7 @@ def name() -> str:
 
 def sources() -> Path:
     """The folder of CMakeLists.txt: a copy in the wheel, or else the repository."""
-    package = Path(__file__).parents[1]
-    return package / "_sources" if (package / "_sources").is_dir() else package.parents[1]
+    return _PACKAGE / "_sources" if (_PACKAGE / "_sources").is_dir() else _PACKAGE.parents[1]
 
 
 def cache() -> Path:
@@ -49,7 +48,9 @@ def cached_folder() -> Path:
 
 def find() -> Path | None:
     """The folder of the backend for this torch and this Python. The user's own build comes first."""
-    folders = [Path(package, "_compiled", name()) for package in _PACKAGE_FOLDERS]
+    # An editable install keeps compiled files apart from the source.
+    installed = [str(it.locate_file("softnpu")) for it in metadata.distributions(name="softnpu")]
+    folders = [Path(package, "_compiled", name()) for package in (_PACKAGE, *installed[:1])]
     if os.path.isdir(cache() / name()):  # which spares most imports the reading of the sources
         folders.insert(0, cached_folder())
     return next((folder for folder in folders if os.path.isfile(folder / MODULE)), None)
@@ -57,5 +58,5 @@ def find() -> Path | None:
 
 def load(folder: Path | str) -> None:
     """Import the backend in this folder, as `softnpu._C`."""
-    _PACKAGE_FOLDERS.insert(0, str(folder))
+    sys.modules["softnpu"].__path__.insert(0, str(folder))
     importlib.import_module("softnpu._C")
