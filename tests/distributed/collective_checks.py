@@ -11,6 +11,7 @@ from torch.distributed import ReduceOp
 from torch_npu._C._distributed_c10d import ProcessGroupHCCL
 
 import torch_npu
+from tests.torch_features import SPLIT_GROUP, all_gather_single, reduce_scatter_single
 
 RANKS = range(4)
 ROWS = [3, 0, 1, 2]
@@ -48,7 +49,7 @@ def check_reductions(rank):
             inputs = torch.stack([data(r, 4, 7, dtype=dtype) for r in RANKS])
             expected = formula(inputs.double()).to(dtype)
             tensor, part = inputs[rank].npu(), inputs[0, 0].npu()
-            dist.reduce_scatter_single(part, tensor, op)
+            reduce_scatter_single(part, tensor, op)
             same(part, expected[rank])
             dist.reduce(tensor, 1, op)
             same(tensor, expected if rank == 1 else inputs[rank])
@@ -70,7 +71,7 @@ def check_bitwise_and_premultiplied_reductions(rank):
             same(tensor, functools.reduce(formula, inputs))
     op = torch_npu.distributed._make_hccl_premul_sum(float(rank))
     expected = sum(r * data(r, 4) for r in RANKS)
-    dist.reduce_scatter_single(part := blank(1), tensor := data(rank, 4).npu(), op)
+    reduce_scatter_single(part := blank(1), tensor := data(rank, 4).npu(), op)
     dist.all_reduce(tensor, op)
     same(tensor, expected)
     same(part, expected[rank : rank + 1])
@@ -91,7 +92,7 @@ def check_gathers_and_scatters(rank):
     same(whole, everything)
     whole = blank(4, 2, 3)
     whole[rank] = own
-    dist.all_gather_single(whole, whole[rank])
+    all_gather_single(whole, whole[rank])
     same(whole, everything)
     whole = blank(4, 2, 3)
     dist.gather(own, list(whole) if rank == 2 else None, 2)
@@ -128,7 +129,7 @@ def check_views(rank):
     expected[:, 1::2] = total(3, 4)[:, 1::2]
     dist.all_reduce(tensor[:, 1::2])
     same(tensor, expected)
-    dist.all_gather_single(whole := blank(3, 4).t(), data(rank, 1).npu().expand(3))
+    all_gather_single(whole := blank(3, 4).t(), data(rank, 1).npu().expand(3))
     same(whole, torch.stack([data(r, 1) for r in RANKS]).expand(4, 3))
     dist.all_reduce(blank(0))
     with torch.inference_mode():
@@ -141,12 +142,12 @@ def check_coalescing(rank):
     first, second = data(rank, 4).npu(), data(rank, 8).npu()
     wholes, parts = [blank(16), blank(32)], [blank(1), blank(2)]
     with dist._coalescing_manager():
-        dist.all_gather_single(wholes[0], first)
-        dist.all_gather_single(wholes[1], second)
+        all_gather_single(wholes[0], first)
+        all_gather_single(wholes[1], second)
     same(wholes[1], torch.cat([data(r, 8) for r in RANKS]))
     with dist._coalescing_manager():
-        dist.reduce_scatter_single(parts[0], first)
-        dist.reduce_scatter_single(parts[1], second)
+        reduce_scatter_single(parts[0], first)
+        reduce_scatter_single(parts[1], second)
     same(parts[1], total(8).chunk(4)[rank])
     lists = [[blank(4), blank(8)] for _ in RANKS]
     dist.group.WORLD.allgather_coalesced(lists, [first, second]).wait()
@@ -216,9 +217,9 @@ def check_objects(rank):
 def check_functional_collectives(rank):
     group, tensor = dist.group.WORLD, data(rank, 4, 2).npu()
     same(functional.all_reduce(tensor, "avg", group).wait(), total(4, 2) / 4)
-    gathered = functional.all_gather_single(tensor, 0, group).wait()
+    gathered = functional.all_gather_tensor(tensor, 0, group).wait()
     same(gathered, torch.cat([data(r, 4, 2) for r in RANKS]))
-    part = functional.reduce_scatter_single(tensor, "sum", 0, group).wait()
+    part = functional.reduce_scatter_tensor(tensor, "sum", 0, group).wait()
     same(part, total(4, 2)[rank : rank + 1])
 
 
@@ -226,7 +227,10 @@ def check_subgroups(rank):
     options = ProcessGroupHCCL.Options()
     options.hccl_config = {"hccl_buffer_size": 200, "group_name": "odd"}
     odd = dist.new_group([1, 3], pg_options=options)
-    half = dist.split_group(split_ranks=[[0, 1], [2, 3]])
+    if SPLIT_GROUP.is_there:
+        half = dist.split_group(split_ranks=[[0, 1], [2, 3]])
+    else:
+        half, _ = dist.new_subgroups(2)
     dist.all_reduce(tensor := data(rank, 3).npu(), group=half)
     same(tensor, data(rank, 3) + data(rank ^ 1, 3))
     names = {
@@ -250,15 +254,15 @@ def check_bad_calls_are_refused(rank):
     tensor, freed = blank(4), blank(4)
     freed.untyped_storage().resize_(0)
     for message, call in {
-        "4 times": lambda: dist.all_gather_single(blank(15), tensor),
-        "same dtype": lambda: dist.reduce_scatter_single(blank(1).half(), tensor),
+        "4 times": lambda: all_gather_single(blank(15), tensor),
+        "same dtype": lambda: reduce_scatter_single(blank(1).half(), tensor),
         "each of 4 ranks": lambda: dist.all_gather([blank(4)], tensor),
         "cannot split": lambda: dist.all_to_all_single(tensor, tensor, [1, 1, 1, 2], [1] * 4),
         "needs integers": lambda: dist.all_reduce(tensor, ReduceOp.BOR),
         "invalid rank": lambda: dist.isend(tensor, 4),
         "itself": lambda: dist.irecv(tensor, rank),
         "freed": lambda: dist.all_reduce(freed),
-        "needs npu tensors": lambda: dist.all_gather_single(blank(16), torch.ones(4)),
+        "needs npu tensors": lambda: all_gather_single(blank(16), torch.ones(4)),
     }.items():
         with pytest.raises((RuntimeError, TypeError, ValueError), match=message):
             call()

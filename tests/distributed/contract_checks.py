@@ -6,6 +6,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from tests.torch_features import all_gather_single, reduce_scatter_single
+
 
 def filled(value, size=4):
     return torch.full([size], float(value), device="npu")
@@ -69,7 +71,7 @@ def check_every_way_of_waiting(rank):
 def check_a_pending_call_keeps_its_memory(rank):
     source, whole = filled(1, 1000), filled(0, 4000)
     pause(rank)
-    works = [dist.all_gather_single(whole, source, async_op=True)]
+    works = [all_gather_single(whole, source, async_op=True)]
     works.append(dist.all_reduce(target := filled(1, 1000), async_op=True))
     for tensor in (source, target):
         tensor.untyped_storage().resize_(0)  # as FSDP and DeepSpeed free memory
@@ -85,8 +87,8 @@ def check_calls_that_disagree_raise_on_every_rank(rank):
         ("expects", lambda: dist.broadcast(filled(0, 4 + odd), 0)),
         ("expects", lambda: dist.broadcast(filled(0, 4 - odd), 0)),
         ("expects", lambda: dist.all_reduce(filled(0, 4 * odd))),
-        ("expects", lambda: dist.all_gather_single(filled(0, 4 + 4 * odd), filled(0, 1 + odd))),
-        ("expects", lambda: dist.reduce_scatter_single(filled(0, 1 + odd), filled(0, 4 + 4 * odd))),
+        ("expects", lambda: all_gather_single(filled(0, 4 + 4 * odd), filled(0, 1 + odd))),
+        ("expects", lambda: reduce_scatter_single(filled(0, 1 + odd), filled(0, 4 + 4 * odd))),
         (
             "expects",
             lambda: dist.all_to_all_single(filled(0), filled(0, 4 + odd), None, [1 + odd, 1, 1, 1]),
@@ -131,10 +133,10 @@ def check_outputs_may_overlap_inputs(rank):
     pause(rank)
     dist.all_to_all_single(x := filled(rank, 4 * size), x)
     assert (x.view(4, -1).cpu() == ranks).all()
-    dist.all_gather_single(x.fill_(rank), x[size // 2 :][:size])
+    all_gather_single(x.fill_(rank), x[size // 2 :][:size])
     assert (x.view(4, -1).cpu() == ranks).all()
     steps = torch.arange(4.0 * size)
-    dist.reduce_scatter_single(part := x.copy_(steps)[5:][:size], x)
+    reduce_scatter_single(part := x.copy_(steps)[5:][:size], x)
     assert torch.equal(part.cpu(), 4 * steps.chunk(4)[rank])
 
 

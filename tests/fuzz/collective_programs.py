@@ -13,6 +13,8 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
+from tests import torch_features
+
 KINDS = [
     "all_reduce",
     "all_reduce",
@@ -68,7 +70,8 @@ class Run:
             "scatter": (x, parts if is_root else None, root),
             "barrier": (),
         }[kind]
-        return lambda async_op: getattr(dist, kind)(*arguments, group=group, async_op=async_op)
+        collective = getattr(torch_features, kind, None) or getattr(dist, kind)
+        return lambda async_op: collective(*arguments, group=group, async_op=async_op)
 
     def pass_round(self, ranks, group):
         place = ranks.index(dist.get_rank())

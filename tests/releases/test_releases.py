@@ -47,6 +47,11 @@ def takes_every_call(new, old):
     )
 
 
+def is_torch_s(path):
+    """The members of such a class depend on the torch in use."""
+    return path == "torch_npu.profiler.ProfilerAction"
+
+
 def broken_names(names):
     """In a process of its own, since importing transfer_to_npu changes torch."""
     with softnpu.check(raises=False) as report:
@@ -64,7 +69,8 @@ def broken_names(names):
             else:
                 value = pkgutil.resolve_name(path)
         except (AttributeError, ImportError):
-            yield f"{path} is gone"
+            if not is_torch_s(path.rpartition(".")[0]):
+                yield f"{path} is gone"
             continue
         if isinstance(old, str) and old.startswith("("):
             new = record.parameters(getattr(value, "__func__", value))

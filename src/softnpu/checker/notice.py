@@ -18,7 +18,10 @@ _DESCRIPTOR = 213  # far above those that a shell hands on, and below every usua
 @contextlib.contextmanager
 def posted(text: str) -> Iterator[None]:
     """Let this process's descendants find `text`, while the block runs."""
-    with open(os.memfd_create(_NAME), "w") as notice:
+    import tempfile
+
+    # Not os.memfd_create, which conda-forge's Python lacks.
+    with tempfile.NamedTemporaryFile("w", prefix=_NAME) as notice:
         notice.write(text)
         notice.flush()
         descriptor = fcntl.fcntl(notice, fcntl.F_DUPFD_CLOEXEC, _DESCRIPTOR)
@@ -35,7 +38,7 @@ def posted_by_an_ancestor() -> str | None:
         # Another user's process has no say over this one.
         while process > 0 and os.stat(f"/proc/{process}").st_uid == os.geteuid():
             link = f"/proc/{process}/fd/{_DESCRIPTOR}"
-            if os.path.lexists(link) and os.readlink(link).startswith(f"/memfd:{_NAME}"):
+            if os.path.lexists(link) and os.path.basename(os.readlink(link)).startswith(_NAME):
                 with open(link) as notice:
                     return notice.read()
             with open(f"/proc/{process}/stat", "rb") as status:

@@ -10,14 +10,18 @@ from typing import Any
 
 RECORDING = "FRAMEWORK/trace.json"
 _PRIVATE_USE_1 = 20  # c10::DeviceType, as a trace numbers it
-_NAME_LINE = re.compile(r'^( *"name": ")(.*)(",?)$', re.MULTILINE)
+# A name has a line to itself, or with an older torch stands between "cat" and "pid".
+_NAME_LINE = re.compile(
+    r'^( *(?:"ph": "X", "cat": "\w*", )?"name": ")(?!.*", "ph": ")(.*)("(?:,|, "pid": .*)?)$',
+    re.MULTILINE,
+)
 _BARE_QUOTE = re.compile(r'(?<!\\)"')
 _Events = list[dict[str, Any]]
 _Rows = Iterator[Iterable[object]]
 
 
 def read_trace(file: Path) -> str:
-    """Kineto gives each event's name a line, but does not escape the quotes in it."""
+    """Kineto does not escape the quotes in an event's name."""
     return _NAME_LINE.sub(
         lambda line: line[1] + _BARE_QUOTE.sub(r'\\"', line[2]) + line[3],
         file.read_text(encoding="utf-8"),

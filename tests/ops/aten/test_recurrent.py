@@ -312,7 +312,7 @@ def test_wrong_dtype_device_and_structure_are_named():
         cell(npu(2, 3, dtype=torch.long))
     with pytest.raises(RuntimeError, match="the input's dtype Double, but got Float"):
         cell(npu(2, 3, dtype=torch.double))
-    with pytest.raises(ValueError, match="does not match weight dtype"):
+    with pytest.raises(ValueError, match=r"does not match weight dtype|must have the type"):
         nn.GRU(3, 4)(torch.zeros(1, 2, 3).half())
     with pytest.raises(RuntimeError, match="Expected all tensors to be on the same device"):
         layer(torch.zeros(5, 2, 3))

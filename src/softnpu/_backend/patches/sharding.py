@@ -3,6 +3,7 @@
 Entries of the batch, and heads, are independent. So all tensors may be cut along either.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,7 +42,10 @@ def _strategy(call: OpSchema, sharded_results: int) -> OpStrategy:
     def keeps_groups_whole(choice: Any) -> bool:
         """A query head must stay with the key head that it shares."""
         heads: int = shapes["key"][_HEADS]
-        shards: int = choice.input_specs[0].num_shards_map[_HEADS]
+        placements = choice.input_specs[0].placements
+        shards: int = math.prod(
+            mesh.size(i) for i, it in enumerate(placements) if it.is_shard(_HEADS)
+        )
         return heads == shapes["query"][_HEADS] or heads % shards == 0
 
     mesh = call.get_mesh_from_args()
