@@ -83,3 +83,19 @@ def test_the_strides_of_what_stays_whole_are_inferred_for_any_order_of_memory(dt
         with FakeTensorMode() as mode:
             inferred = run(*map(mode.from_tensor, operands))
         assert inferred == run(*operands), orders
+
+
+@pytest.mark.parametrize("value_width", [8, 12])
+def test_fake_attention_has_the_kernel_s_strides(value_width):
+    def strides():
+        operands = [
+            torch.zeros(2, 5, 3, width, device="npu").transpose(1, 2).requires_grad_()
+            for width in (8, 8, value_width)
+        ]
+        result = torch.ops.aten._scaled_dot_product_fused_attention_overrideable(*operands)[0]
+        grads = torch.autograd.grad(result, operands, torch.ones_like(result))
+        return [x.stride() for x in (result, *grads)]
+
+    with FakeTensorMode(allow_fallback_kernels=False):
+        inferred = strides()
+    assert inferred == strides()

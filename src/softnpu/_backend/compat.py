@@ -14,6 +14,9 @@ INDUCTOR_CACHE_KEY_SETTING = (
     "unsafe_marked_cacheable_functions" if SERIES >= (2, 8) else "aot_inductor.metadata"
 )
 
+# Whether fake tensors know the strides of a plug-in's attention, and its backward pass at all.
+INFERS_FUSED_ATTENTION = SERIES >= (2, 12)
+
 # Where `context_parallel` keeps its ring, and the name of its table of operators.
 if SERIES >= (2, 10):
     RING_ATTENTION_MODULE = "torch.distributed.tensor.experimental._context_parallel._attention"

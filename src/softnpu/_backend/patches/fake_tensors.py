@@ -1,5 +1,6 @@
 """Where fake tensors would be wrong about the device's operators."""
 
+import math
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import softnpu._C as _C
+from softnpu._backend import compat
 
 _LIBRARIES = {
     space: torch.library.Library(space, "FRAGMENT") for space in ("aten", "npu", "atb", "softnpu")
@@ -35,6 +37,7 @@ _NORMS = [
 ]
 # PyTorch infers the strides of these from a decomposition, and not from any kernel.
 _CONTIGUOUS = ["_log_softmax_backward_data", "native_layer_norm_backward"]
+_ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
 
 
 def _tensors_in(tree: Any) -> list[Tensor]:
@@ -82,6 +85,23 @@ def _contiguous(mode: FakeTensorMode, op: Any, types: Any, args: Any, kwargs: An
         return tree_map_only(Tensor, Tensor.contiguous, results) if _npu_in(args[0]) else results
 
 
+def _attention(mode: FakeTensorMode, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """The result has the query's order of dimensions. See csrc/ops/aten/attention.cpp."""
+    result, *others = mode.__torch_dispatch__(op, types, args, kwargs)
+    query = args[0]
+    with mode:
+        if result.shape == query.shape:
+            return torch.empty_like(query), *others
+        order = sorted(range(4), key=lambda dim: query.stride(dim) or math.inf)[::-1]
+        options = {"dtype": query.dtype, "device": query.device}
+        return torch.empty_permuted(result.shape, order, **options), *others
+
+
+def _attention_backward(mode: FakeTensorMode, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    with mode:
+        return *map(torch.empty_like, args[1:4]), None
+
+
 def register_rules() -> None:
     """Give fake results the devices, strides and dtypes that the kernels give."""
     declared = _C.declared_operators()
@@ -89,6 +109,8 @@ def register_rules() -> None:
     rules |= {f"aten::{name}": _as_on_the_cpu for name in _AS_ON_THE_CPU}
     rules |= {f"aten::{name}": _norm for name in _NORMS}
     rules |= {f"aten::{name}": _contiguous for name in _CONTIGUOUS}
+    if not compat.INFERS_FUSED_ATTENTION:
+        rules |= {_ATTENTION: _attention, f"{_ATTENTION}_backward": _attention_backward}
     for name, rule in rules.items():
         library = _LIBRARIES[name.partition("::")[0]]
         torch.library.register_torch_dispatch(name, FakeTensorMode, rule, lib=library)
