@@ -99,3 +99,15 @@ def test_fake_attention_has_the_kernel_s_strides(value_width):
     with FakeTensorMode(allow_fallback_kernels=False):
         inferred = strides()
     assert inferred == strides()
+
+
+def test_fake_tensors_have_gradients_before_the_device_is_initialized():
+    run_python(
+        """
+        import torch
+        with torch._subclasses.FakeTensorMode():
+            x = torch.ones(3, device="npu", requires_grad=True)
+            x.square().sum().cpu().backward()
+        assert x.grad.shape == (3,) and x.grad.is_npu
+        """
+    )

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor
 
 import softnpu._C as _C
 
@@ -14,13 +15,15 @@ class _CallingThreadEngine(torch._C._ImperativeEngine):
     spinning, and every parallel region of the process then pays for a wake-up.
     """
 
-    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+    def run_backward(self, tensors: Any, *args: Any, **kwargs: Any) -> Any:
         _C.start_autograd_engine()
-        if not (_C.is_initialized() and torch._C._is_multithreading_enabled()):
-            return super().run_backward(*args, **kwargs)
+        # Fake tensors may name the device without initializing it.
+        may_use_device = _C.is_initialized() or any(isinstance(x, FakeTensor) for x in tensors)
+        if not (may_use_device and torch._C._is_multithreading_enabled()):
+            return super().run_backward(tensors, *args, **kwargs)
         torch._C._set_multithreading_enabled(False)
         try:
-            return super().run_backward(*args, **kwargs)
+            return super().run_backward(tensors, *args, **kwargs)
         finally:
             torch._C._set_multithreading_enabled(True)
 
