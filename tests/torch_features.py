@@ -19,11 +19,14 @@ class Feature(NamedTuple):
     def is_there(self):
         return self.since <= SERIES
 
-    @property
-    def needed(self):
-        """The mark for a test of it."""
-        major, minor = self.since
-        return pytest.mark.skipif(not self.is_there, reason=f"torch {major}.{minor}: {self.name}")
+    def require(self):
+        """Skip the running test if this torch is too old."""
+        if not self.is_there:
+            pytest.skip("torch {}.{} brings {}".format(*self.since, self.name))
 
 
 SPLIT_GROUP = Feature((2, 12), "split_group for other devices than CUDA")
+FLOAT8_PRODUCT = Feature((2, 8), "_scaled_mm for the CPU")
+
+# The checker has facts about these, but the torch in use does not have them yet.
+LATER_OPERATORS = {"aten::_scaled_mm_v2"} if SERIES < (2, 10) else set()

@@ -18,6 +18,7 @@ def main():
 
     python = torches.python_with(options.torch)
     if options.torch.release is not None:  # otherwise it is .venv, which has softnpu
+        os.environ["CONDA_PREFIX"] = str(python.parents[1])  # as activating does, for Inductor
         wheel = build_wheel([options.torch], options.torch.python, BUILD / "wheels")
         pip = [python, "-m", "pip", "install", "--quiet", "--root-user-action=ignore"]
         run(*pip, *(f"--group={ROOT}/pyproject.toml:{group}" for group in options.group))

@@ -70,7 +70,8 @@ def test_with_no_devices_pytorch_sees_no_accelerator():
 
         assert torch.accelerator.current_accelerator() is None and not torch.npu.is_available()
         assert torch.get_device_module() is torch.cpu
-        assert create_block_mask(lambda b, h, q, k: q >= k, 1, 1, 128, 128).kv_indices.is_cpu
+        if "cuda" not in create_block_mask.__defaults__:  # as it is in an older torch
+            assert create_block_mask(lambda b, h, q, k: q >= k, 1, 1, 128, 128).kv_indices.is_cpu
         torch.nn.DataParallel(torch.nn.Linear(2, 2))(torch.ones(4, 2))
         with torch.random.fork_rng():
             list(torch.utils.data.DataLoader(range(2)))

@@ -8,6 +8,7 @@ from torch.nn.utils import rnn
 
 import softnpu
 from softnpu.checker.facts.limits import limits_in
+from tests.torch_features import FLOAT8_PRODUCT, LATER_OPERATORS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -228,6 +229,8 @@ def rows_for(operator, words):
     ("operator", "words", "faulty", "fixed"), CASES, ids=[case[0] for case in CASES]
 )
 def test_faulty_call_and_its_fix(operator, words, faulty, fixed):
+    if operator == "_scaled_mm":
+        FLOAT8_PRODUCT.require()
     (row,) = rows_for(operator, words)
     (error,) = errors_of(faulty)
     assert (error.rule, error.operator, error.source) == (row.rule, f"aten::{operator}", row.source)
@@ -240,7 +243,8 @@ def test_every_row_has_a_case():
 
 
 def test_every_operator_exists():
-    names = {name.removeprefix("aten::") for row in ROWS for name in row.operators}
+    operators = {name for row in ROWS for name in row.operators} - LATER_OPERATORS
+    names = {name.removeprefix("aten::") for name in operators}
     assert [name for name in names if not hasattr(torch.ops.aten, name)] == []
 
 

@@ -31,7 +31,7 @@ PROGRAMS = {
           import contextlib
         - x = torch.ones(4, dtype=torch.uint64).npu()
         + x = torch.ones(4, dtype=torch.int64).npu()
-          with contextlib.suppress(NotImplementedError):
+          with contextlib.suppress(RuntimeError):
               x + x  # here
         """,
     "bfloat16 weights in a float32 norm": """

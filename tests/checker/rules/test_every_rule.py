@@ -8,6 +8,7 @@ import torch
 from softnpu.checker import events
 from softnpu.checker.rule import Rule
 from softnpu.checker.rules import all_rules
+from tests.torch_features import LATER_OPERATORS
 
 RULES = all_rules().values()
 
@@ -16,7 +17,9 @@ RULES = all_rules().values()
 def test_it_explains_itself_and_asks_for_real_operators(rule):
     assert re.fullmatch(r".+\n\nWhy: .+\n\nFix: .+", rule.explanation, re.DOTALL)
     assert rule.call_checks or rule.event_handlers
-    for operator in {name for check in rule.call_checks for name in check.operators} - {"*"}:
+    for operator in (
+        {name for check in rule.call_checks for name in check.operators} - {"*"} - LATER_OPERATORS
+    ):
         assert torch._C._jit_get_schemas_for_operator(operator), operator
 
 
