@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from torch.utils.flop_counter import FlopCounterMode
 
 import torch_npu
+from tests import torch_features
 from tests.support import assert_rounded_once, run_python
 
 # Packed sequences of growing length, upsampling by odd factors and activations at their boundaries
@@ -264,6 +265,7 @@ def test_depth_groups_refuse_an_input_that_is_too_wide():
 
 
 def test_a_client_may_point_torch_accelerator_at_the_device(monkeypatch):
+    torch_features.MEMORY_INFO.require()
     for name in ("empty_cache", "reset_peak_memory_stats", "current_stream", "synchronize"):
         monkeypatch.setattr(torch.accelerator, name, getattr(torch.npu, name))
         getattr(torch.accelerator, name)()

@@ -27,6 +27,13 @@ class Feature(NamedTuple):
 
 SPLIT_GROUP = Feature((2, 12), "split_group for other devices than CUDA")
 FLOAT8_PRODUCT = Feature((2, 8), "_scaled_mm for the CPU")
+PRODUCT_DTYPE = Feature((2, 8), "out_dtype for products")
+UNTIMED_EVENTS = Feature((2, 8), "the refusal to time an event without enable_timing")
+AUTOGRAD_PROFILER = Feature((2, 8), "a plug-in's times in torch.autograd.profiler")
+TRACK_LABELS = Feature((2, 8), "a plug-in's label for each device in a trace")
+DYNAMIC_GROUP_NORM = Feature((2, 8), "group norm's gradient for dynamic shapes")
+MEMORY_STATS = Feature((2, 9), "torch.accelerator.memory_stats")
+MEMORY_INFO = Feature((2, 10), "torch.accelerator.get_memory_info")
 
 # The checker has facts about these, but the torch in use does not have them yet.
 LATER_OPERATORS = {"aten::_scaled_mm_v2"} if SERIES < (2, 10) else set()

@@ -12,6 +12,7 @@
 #include "python/memory.h"
 #include "python/operators.h"
 #include "python/shared_types.h"
+#include "runtime/checkpoint.h"
 #include "runtime/device.h"
 #include "runtime/format.h"
 #include "runtime/generator.h"
@@ -79,6 +80,8 @@ void bind_devices(py::module_& module) {
   module.def("start_autograd_engine", runtime::start_autograd_engine);
   module.def("internal_formats_allowed", runtime::internal_formats_allowed);
   module.def("allow_internal_formats", runtime::allow_internal_formats);
+  module.def("get_tensor_metadata", runtime::get_tensor_metadata);
+  module.def("set_tensor_metadata", runtime::set_tensor_metadata);
 }
 
 void bind_kernels(py::module_& module) {

@@ -1,14 +1,14 @@
 // The metadata that upstream saves with each tensor, so that checkpoints move between softnpu and a
 // real chip. PyTorch stores only names and booleans there, so each value is part of its name:
 // "base_sizes_/2/3/" or "npu_format_/ND".
+#include "runtime/checkpoint.h"
+
 #include "compat/pickler.h"
 #include "runtime/allocator.h"
 #include "runtime/device.h"
 
 namespace softnpu::runtime {
 namespace {
-
-using Metadata = std::unordered_map<std::string, bool>;
 
 constexpr std::string_view kFormatKey = "npu_format_/";
 
@@ -51,4 +51,13 @@ void restore(const at::Tensor& tensor, Metadata& metadata) {
     (torch::jit::TensorBackendMetaRegistry(kNpu, describe, restore), true);
 
 }  // namespace
+
+Metadata get_tensor_metadata(const at::Tensor& tensor) {
+  return torch::jit::getTensorMetadata(tensor);
+}
+
+void set_tensor_metadata(const at::Tensor& tensor, Metadata metadata) {
+  torch::jit::setTensorMetadata(tensor, std::move(metadata));
+}
+
 }  // namespace softnpu::runtime

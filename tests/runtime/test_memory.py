@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+from tests import torch_features
 from tests.support import run_python
 
 MIB = 1 << 20
@@ -26,7 +27,8 @@ def test_statistics_count_rounded_sizes_and_the_bridge_s_results():
     del x, y
     assert allocated() == before
     assert torch.npu.max_memory_allocated(1) >= before[1] + 2048
-    assert torch.npu.memory_stats(1) == torch.accelerator.memory_stats(1)
+    if torch_features.MEMORY_STATS.is_there:
+        assert torch.npu.memory_stats(1) == torch.accelerator.memory_stats(1)
 
 
 def test_cache_snapshot_and_summary():

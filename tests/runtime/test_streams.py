@@ -3,6 +3,8 @@ import time
 import pytest
 import torch
 
+from tests import torch_features
+
 
 def test_stream_context_selects_stream_and_device():
     side = torch.npu.Stream(1, priority=-1)
@@ -34,7 +36,7 @@ def test_work_across_streams():
 
 def test_event_times_lie_within_the_host_s():
     start, end = torch.npu.Event(enable_timing=True), torch.npu.Event(enable_timing=True)
-    with pytest.raises((RuntimeError, ValueError), match="recorded"):
+    with pytest.raises((RuntimeError, ValueError), match="record"):
         start.elapsed_time(end)
     before = time.monotonic()
     start.record()
@@ -45,6 +47,7 @@ def test_event_times_lie_within_the_host_s():
 
 
 def test_untimed_events_refuse_timing():
+    torch_features.UNTIMED_EVENTS.require()
     event = torch.npu.current_stream().record_event()
     with pytest.raises((RuntimeError, ValueError), match="enable_timing"):
         event.elapsed_time(event)

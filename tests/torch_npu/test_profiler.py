@@ -10,6 +10,7 @@ from torch.autograd import DeviceType
 from torch.utils.flop_counter import FlopCounterMode
 
 import torch_npu
+from tests import torch_features
 from tests.support import run_python
 from torch_npu import profiler
 from torch_npu.npu import mstx
@@ -98,7 +99,8 @@ def test_trace_has_a_track_for_each_device_and_stream(x, tmp_path):
         for e in trace_events(path, None)
         if e["name"] == "process_labels"
     }
-    assert (labels[0], labels[1]) == ("NPU 0", "NPU 1")
+    assert labels[0] == "NPU 0"
+    assert labels[1] == ("NPU 1" if torch_features.TRACK_LABELS.is_there else "GPU 1")
     callers = {e["args"]["External id"]: e["name"] for e in trace_events(path, "cpu_op")}
     for kernel in trace_events(path, "kernel"):
         assert callers[kernel["args"]["External id"]] == f"aten::{kernel['name']}"
@@ -197,6 +199,7 @@ def test_profiling_the_cpu_needs_no_device():
 
 
 def test_the_autograd_profiler(x):
+    torch_features.AUTOGRAD_PROFILER.require()
     with torch.autograd.profiler.profile(use_device="npu") as profile:
         x.exp()
     assert {row.key: row for row in profile.key_averages()}["aten::exp"].device_time_total > 0

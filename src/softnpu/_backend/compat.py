@@ -17,6 +17,9 @@ INDUCTOR_CACHE_KEY_SETTING = (
 # Whether fake tensors know the strides of a plug-in's attention, and its backward pass at all.
 INFERS_FUSED_ATTENTION = SERIES >= (2, 12)
 
+# Whether `torch.save` finds the metadata that a plug-in registers for its tensors.
+SHARES_TENSOR_METADATA = SERIES >= (2, 9)
+
 # Where `context_parallel` keeps its ring, and the name of its table of operators.
 if SERIES >= (2, 10):
     RING_ATTENTION_MODULE = "torch.distributed.tensor.experimental._context_parallel._attention"

@@ -3,6 +3,7 @@ import itertools
 import pytest
 import torch
 
+from tests import torch_features
 from tests.support import assert_matches_float64, assert_rounded_once, each_float, random
 
 pytestmark = pytest.mark.kernels
@@ -83,6 +84,7 @@ def test_in_place_and_zero_beta():
 
 
 def test_fp32_result_from_half_operands():
+    torch_features.PRODUCT_DTYPE.require()
     a, b = ours((9, 300), torch.bfloat16), ours((300, 20), torch.bfloat16)
     assert_rounded_once(
         torch.mm(a, b, torch.float32), a.cpu().double() @ b.cpu().double(), torch.float32

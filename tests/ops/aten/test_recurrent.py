@@ -252,11 +252,11 @@ def test_outputs_can_be_changed_and_detached_in_place():
 def test_memory_is_linear_in_length_and_inference_keeps_only_its_outputs():
     def peak_and_kept(length):
         sequence = torch.randn(length, 32, 64, device="npu")
-        before = torch.accelerator.memory_allocated()
-        torch.accelerator.reset_peak_memory_stats()
+        before = torch.npu.memory_allocated()
+        torch.npu.reset_peak_memory_stats()
         output, state = module(sequence)
-        extra = torch.accelerator.memory_allocated() - before - output.nbytes - state.nbytes
-        return torch.accelerator.max_memory_allocated() - before, extra
+        extra = torch.npu.memory_allocated() - before - output.nbytes - state.nbytes
+        return torch.npu.max_memory_allocated() - before, extra
 
     module = nn.GRU(64, 64).npu()
     (short, _), (long, _) = peak_and_kept(100), peak_and_kept(1000)
@@ -276,10 +276,10 @@ class Encoder(nn.Module):
         return self.lstm(sequence)[0]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_scripted_module():
     module, sequence = Encoder().npu(), torch.randn(5, 2, 3).npu()
-    with pytest.warns(DeprecationWarning):
-        scripted = torch.jit.script(module)
+    scripted = torch.jit.script(module)
     torch.testing.assert_close(scripted(sequence), module(sequence))
 
 

@@ -36,7 +36,8 @@ def permute_grad_v2(grad_permuted_tokens, sorted_indices, tokens_size_0, tokens_
 
 def permute_grad(tokens, grad_permuted_tokens, indices, sorted_indices):
     kept = len(grad_permuted_tokens)
-    _, backward = torch.func.vjp(lambda x: permute(x, indices)[0][:kept], tokens)
+    rows = permute(torch.arange(len(tokens)), indices)[0][:kept]
+    _, backward = torch.func.vjp(lambda x: x[rows], tokens)
     return backward(grad_permuted_tokens)
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
+from tests import torch_features
 from tests.ops.npu.calls import (
     OPERATORS,
     converted,
@@ -118,7 +119,9 @@ def test_opcheck(op):
     for sample in samples:
         check(on_device(sample, op.gradients), "test_schema", "test_faketensor")
     # Tracing takes a second, so it gets one sample.
-    check(on_device(samples[0], op.gradients), "test_aot_dispatch_dynamic")
+    is_static = "group_norm" in op.name and not torch_features.DYNAMIC_GROUP_NORM.is_there
+    tracing = "test_aot_dispatch_static" if is_static else "test_aot_dispatch_dynamic"
+    check(on_device(samples[0], op.gradients), tracing)
     # PyTorch refuses this check for any device that it does not ship. It reads only the registry.
     check(on_device(samples[0], op.gradients, torch.clone), "test_autograd_registration")
 

@@ -21,6 +21,7 @@ from softnpu._backend.patches import (
     fake_tensors,
     modules,
     process_groups,
+    serialization,
 )
 
 # These parts of torch are slow to load, so their changes wait for them.
@@ -43,6 +44,8 @@ def apply() -> None:
     modules.let_lazy_modules_move_to_the_device()
     dlpack.name_the_device_for_dlpack()
     ForkingPickler.register(torch.UntypedStorage, reduce_storage)
+    if not compat.SHARES_TENSOR_METADATA:
+        serialization.save_the_device_s_metadata()
 
     fake_tensors.register_rules()
     fake_tensors.give_convolutions_the_kernel_s_strides()

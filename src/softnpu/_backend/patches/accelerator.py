@@ -35,6 +35,10 @@ def be_no_accelerator_without_devices() -> None:
             return torch.device("npu")
         return torch.device("cuda") if torch.backends.cuda.is_built() else None
 
+    def device_count() -> int:
+        return _C.device_count() or torch.cuda.device_count()
+
     native: Any = torch._C
     native._accelerator_getAccelerator = accelerator
+    native._accelerator_deviceCount = device_count  # an older torch's would fix the number
     native._get_accelerator = lambda check=False: accelerator() or torch.device("cpu")
