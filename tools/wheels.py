@@ -24,7 +24,7 @@ def pybind11_headers(version):
 
 
 def build_backend(torch, python, pybind11, prefix):
-    """The tree is one for each torch, so another Python or pybind11 recompiles only the bindings."""
+    """Each torch has one tree, so another Python or pybind11 recompiles only the bindings."""
     print(f"torch {torch.series}, Python {python}, pybind11 {pybind11}", flush=True)
     finder = [torches.python_with(torch), ROOT / "cmake/find_torch.py"]
     settings = {

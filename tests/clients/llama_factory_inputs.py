@@ -1,4 +1,4 @@
-"""Writes a tiny model, its tokenizer and a data set into a folder, in LLaMA-Factory's environment."""
+"""Writes a tiny Llama, its tokenizer and a data set for LLaMA-Factory to the given folder."""
 
 import json
 import sys

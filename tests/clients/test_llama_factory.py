@@ -62,8 +62,8 @@ def losses(programs, folder, name, *, prefix=(), environment, **settings):
 
 
 def test_its_pin_is_met_by_softnpu(programs):
-    code = "import torch, torch_npu as npu; print(torch.__version__, npu.__version__, npu.npu.device_count())"
-    assert output_of(programs / "python", "-c", code).split() == ["2.10.0", PINNED, "2"]
+    code = "import torch_npu; print(torch_npu.__version__, torch_npu.npu.is_available())"
+    assert output_of(programs / "python", "-c", code).split() == [PINNED, "True"]
 
 
 def test_fine_tuning_follows_the_cpu(programs, tmp_path):

@@ -1,4 +1,4 @@
-"""One name for each thing that differs between torch versions. No other module tests the version."""
+"""One name for each thing that differs between torch versions. Only this module tests them."""
 
 from typing import Any
 

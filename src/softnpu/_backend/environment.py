@@ -32,7 +32,7 @@ def load_compiled_module() -> None:
     if folder is None:
         raise ImportError(
             f"softnpu has no backend for torch {torch.__version__} on Python "
-            f"{sys.version_info.major}.{sys.version_info.minor}. Run `softnpu build` to compile one."
+            f"{sys.version_info.major}.{sys.version_info.minor}. Run `softnpu build` to make one."
         )
     try:
         backends.load(folder)

@@ -23,4 +23,4 @@ def compile_device_graphs_with_our_settings() -> None:
         settings = self.config | (options.get("config_patches") or {})
         return graphs.compile_graph(graph, inputs, settings, **compat.compile_region(self))
 
-    backend.__call__ = call  # type: ignore[method-assign]
+    backend.__call__ = call  # type: ignore[assignment, method-assign]

@@ -87,8 +87,8 @@ def _contiguous(mode: FakeTensorMode, op: Any, types: Any, args: Any, kwargs: An
 
 def _attention(mode: FakeTensorMode, op: Any, types: Any, args: Any, kwargs: Any) -> Any:
     """The result has the query's order of dimensions. See csrc/ops/aten/attention.cpp."""
-    result, *others = mode.__torch_dispatch__(op, types, args, kwargs)
-    query = args[0]
+    inferred: Any = mode.__torch_dispatch__(op, types, args, kwargs)
+    (result, *others), query = inferred, args[0]
     with mode:
         if result.shape == query.shape:
             return torch.empty_like(query), *others
