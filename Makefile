@@ -16,7 +16,7 @@ CXX_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt $(wildcard cmake/*.* packaging/*) \
                 $(shell find csrc src -type d -not -name __pycache__ -o -name CMakeLists.txt -o -name "*.cmake")
 
-.PHONY: build wheels demo test fuzz conformance clients sanitize bench docs lint tidy format hooks clean
+.PHONY: build wheels demo test test-arm fuzz conformance clients sanitize bench docs lint tidy format hooks clean
 
 build: .venv/.built
 
@@ -50,6 +50,10 @@ conformance: $(BUILT)
 # make clients ARGS="-k timm"
 clients: build .venv/.wheels-tools .venv/.clients-tools .venv/.clients-apart
 	python -m pytest tests/clients --npu-check $(ARGS)
+
+# The whole package, cross-compiled, on two emulated processors. tools/arm.sh says what it needs.
+test-arm: .venv/.tools
+	tools/arm.sh $(ARGS)
 
 # Swaps an instrumented build into .venv for one run of the tests. Python is not instrumented, so
 # the sanitizer's runtime is preloaded, and Python's own leaks are not reported.

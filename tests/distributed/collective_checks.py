@@ -230,6 +230,8 @@ def check_subgroups(rank):
     if SPLIT_GROUP.is_there:
         half = dist.split_group(split_ranks=[[0, 1], [2, 3]])
     else:
+        with pytest.raises(NotImplementedError, match=r"needs torch 2\.12"):
+            dist.split_group(split_ranks=[[0, 1], [2, 3]])
         half, _ = dist.new_subgroups(2)
     dist.all_reduce(tensor := data(rank, 3).npu(), group=half)
     same(tensor, data(rank, 3) + data(rank ^ 1, 3))

@@ -20,6 +20,9 @@ INFERS_FUSED_ATTENTION = SERIES >= (2, 12)
 # Whether `torch.save` finds the metadata that a plug-in registers for its tensors.
 SHARES_TENSOR_METADATA = SERIES >= (2, 9)
 
+# Whether `split_group` serves other devices than CUDA.
+SPLITS_ANY_GROUP = SERIES >= (2, 12)
+
 # Where `context_parallel` keeps its ring, and the name of its table of operators.
 if SERIES >= (2, 10):
     RING_ATTENTION_MODULE = "torch.distributed.tensor.experimental._context_parallel._attention"

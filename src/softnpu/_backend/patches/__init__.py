@@ -57,6 +57,8 @@ def apply() -> None:
     process_groups.end_failed_batches()
     process_groups.keep_callbacks_out_of_batches()
     process_groups.set_hccl_s_timeout_too()
+    if not compat.SPLITS_ANY_GROUP:
+        process_groups.explain_why_hccl_is_not_split()
 
     for leader, follower in _DEFERRED.items():
         import_after(leader, follower)

@@ -99,3 +99,17 @@ def set_hccl_s_timeout_too() -> None:
             original(timeout, group)
 
     c10d._set_pg_timeout = set_timeout
+
+
+def explain_why_hccl_is_not_split() -> None:
+    """For a torch that splits only CUDA's groups, and would just say that there is none."""
+    c10d: Any = dist.distributed_c10d
+    original = c10d.split_group
+
+    @functools.wraps(original)
+    def split_group(parent_pg: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if _hccl_of(parent_pg or c10d._get_default_group()) is not None:
+            raise NotImplementedError("split_group needs torch 2.12 for hccl. Use new_group.")
+        return original(parent_pg, *args, **kwargs)
+
+    c10d.split_group = dist.split_group = split_group
