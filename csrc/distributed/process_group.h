@@ -79,7 +79,10 @@ class ProcessGroupHccl : public compat::Backend {
 
   // NOLINTNEXTLINE(readability-const-return-type): the base class's signature
   const std::string getBackendName() const override { return "hccl"; }
-  c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override { return options_; }
+  // A copy, since split_group writes the new group's name and timeout into it.
+  c10::intrusive_ptr<c10d::Backend::Options> getBackendOptions() override {
+    return c10::make_intrusive<Options>(*options_);
+  }
   const c10::intrusive_ptr<Options>& options() const { return options_; }
   void setTimeout(std::chrono::milliseconds timeout) override { options_->timeout = timeout; }
   void setSequenceNumberForGroup() override {}  // every rank counts from zero

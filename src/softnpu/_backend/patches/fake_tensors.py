@@ -19,6 +19,7 @@ _LIBRARIES = {
 _AS_ON_THE_CPU = [
     "_embedding_bag",
     "_embedding_bag_forward_only",
+    "max_unpool2d",
     "nonzero_static",
     "pixel_shuffle",
     "pixel_unshuffle",

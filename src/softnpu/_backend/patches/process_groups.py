@@ -40,7 +40,7 @@ def keep_gloo_beside_hccl() -> None:
         if device and device.type == "npu" and "npu" not in _device_types_of(backend):
             kwargs["device_id"] = None
         group, store = create(*args, **kwargs)
-        if type(group) is dist.ProcessGroup and group.name() == "undefined":
+        if type(group) is dist.ProcessGroup and "undefined" in (backend, group.name()):
             names = c10d._world.pg_backend_config[group]
             if "gloo" in names or "hccl" in names:
                 group._set_default_backend(kinds.GLOO if "gloo" in names else kinds.CUSTOM)
