@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from tests.torch_features import all_gather_single, reduce_scatter_single
+from tests.torch_features import BLOCK_STREAM, all_gather_single, reduce_scatter_single
 
 
 def filled(value, size=4):
@@ -56,7 +56,7 @@ def check_every_way_of_waiting(rank):
         lambda work: torch.npu.synchronize(),
         lambda work: torch.accelerator.synchronize(),
         lambda work: work.synchronize(),
-        lambda work: work.block_current_stream(),
+        lambda work: work.block_current_stream() if BLOCK_STREAM.is_there else work.wait(),
     ]:
         pause(rank)
         wait(dist.all_reduce(x := filled(1), async_op=True))

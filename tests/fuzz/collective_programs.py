@@ -58,6 +58,8 @@ class Run:
         parts = list(whole.chunk(count))
         if kind == "reduce" and not is_root:
             x = x.clone()  # Gloo leaves partial sums there
+        if kind == "reduce_scatter_single" and not torch_features.GLOO_REDUCTIONS.is_there:
+            op = dist.ReduceOp.SUM
         arguments = {
             "all_reduce": (x, op),
             "broadcast": (x, root),
