@@ -111,3 +111,15 @@ def test_fake_tensors_have_gradients_before_the_device_is_initialized():
         assert x.grad.shape == (3,) and x.grad.is_npu
         """
     )
+
+
+def test_a_scattered_sum_with_transposed_indices(threads):
+    """Max pooling's gradient becomes this in a convolutional network."""
+
+    def scatter(indices, values):
+        return values.new_zeros(512, 300).scatter_add(1, indices, values)[:256]
+
+    threads(2)
+    indices, values = torch.randint(300, (256, 256)).t(), torch.randn(256, 256)
+    actual = torch.compile(scatter)(indices.npu(), values.npu())
+    assert_close(actual.cpu(), scatter(indices, values.double()).float())

@@ -23,6 +23,10 @@ SHARES_TENSOR_METADATA = SERIES >= (2, 9)
 # Whether `split_group` serves other devices than CUDA.
 SPLITS_ANY_GROUP = SERIES >= (2, 12)
 
+# Whether Inductor's transposing loops are right for atomic additions. Otherwise they step through
+# a tile's rows twice as fast, and write outside the tensor.
+TILES_SCATTERED_SUMS = SERIES >= (2, 14)
+
 # Where `context_parallel` keeps its ring, and the name of its table of operators.
 if SERIES >= (2, 10):
     RING_ATTENTION_MODULE = "torch.distributed.tensor.experimental._context_parallel._attention"

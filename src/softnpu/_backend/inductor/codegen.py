@@ -7,6 +7,13 @@ from torch._inductor import config
 from torch._inductor.codegen import common, cpp, wrapper
 from torch._inductor.codegen.cpu_device_op_overrides import CpuDeviceOpOverrides
 
+from softnpu._backend import compat
+
+
+def _adds_atomically(node: Any) -> bool:
+    writes = (write for part in node.get_nodes() for write in part.read_writes.writes)
+    return any(getattr(write, "mode", None) == "atomic_add" for write in writes)
+
 
 class Scheduling(cpp.CppScheduling):
     """Fuses the device's operators into loops, by the CPU's rules."""
@@ -15,7 +22,10 @@ class Scheduling(cpp.CppScheduling):
         """Write the C++ loop for one group of fused operators."""
         # Inductor infers dtypes by the language of the kernel, and takes that of any device it
         # does not know from this setting.
-        with config.patch(cuda_backend="cpp"):
+        settings: dict[str, Any] = {"cuda_backend": "cpp"}
+        if not compat.TILES_SCATTERED_SUMS and _adds_atomically(node):
+            settings["cpp.simdlen"] = 1  # no vectors, and so no tiles
+        with config.patch(settings):
             super().codegen_node(node)
 
 
