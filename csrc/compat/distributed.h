@@ -10,8 +10,8 @@
 namespace softnpu::compat {
 
 #if SOFTNPU_TORCH_SINCE(2, 9)
-using Work = c10d::Work;
-using Backend = c10d::Backend;
+using c10d::Backend;
+using c10d::Work;
 using BackendOptions = c10d::Backend::Options;
 #else
 // These torches never call the added methods.

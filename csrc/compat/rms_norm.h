@@ -15,7 +15,8 @@ inline constexpr bool kHasFusedRmsNorm = SOFTNPU_TORCH_SINCE(2, 9);
 
 // Its composition of other operators. Only a torch that has the operator calls this.
 template <class... Arguments>
-std::tuple<at::Tensor, at::Tensor> composed_rms_norm([[maybe_unused]] Arguments... arguments) {
+std::tuple<at::Tensor, at::Tensor> composed_rms_norm(
+    [[maybe_unused]] const Arguments&... arguments) {
 #if SOFTNPU_TORCH_SINCE(2, 9)
   return at::compositeimplicitautograd::_fused_rms_norm(arguments...);
 #else

@@ -19,8 +19,8 @@ def programs():
     packages = [
         f"pytorch-cpu={torch.release}",
         f"python={torch.python}",
-        "torchvision",
-        "torchaudio",
+        "torchvision=0.25.0",
+        "torchaudio=2.10.0",
     ]
     python = torches.conda_python(torches.BUILD / "llama-factory", *packages)
     wheel = wheels.build_wheel([torch], torch.python, torches.BUILD / "wheels")
