@@ -54,7 +54,7 @@ def losses(programs, folder, name, *, prefix=(), environment, **settings):
         "logging_steps": 1,
         "report_to": "none",
     }
-    (file := folder / f"{name}.json").write_text(json.dumps(settings))
+    (file := folder / f"{name}.yaml").write_text(json.dumps(settings))
     environment |= {"HF_HOME": str(folder / "cache")}
     output_of(*prefix, programs / "llamafactory-cli", "train", file, **environment)
     history = json.loads((folder / name / "trainer_state.json").read_text())["log_history"]
@@ -80,9 +80,8 @@ def test_fine_tuning_follows_the_cpu(programs, tmp_path):
         prefix=[programs / "softnpu", "check", "--json", report],
         environment={"SOFTNPU_DEVICES": "1"},
         finetuning_type="full",
-        bf16=True,
         flash_attn="sdpa",
     )
     assert actual[-1] < 0.8 * actual[0]
-    assert actual == pytest.approx(expected, rel=0.02)
+    assert actual == pytest.approx(expected, rel=1e-3)
     assert json.loads(report.read_text())["peak_memory_bytes"] > 1e6
