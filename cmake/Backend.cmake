@@ -47,6 +47,9 @@ set_target_properties(_C PROPERTIES SKIP_BUILD_RPATH ON)
 # The module shares types with torch, so it serves only a torch that has the same pybind11.
 find_file(pybind11_header pybind11/detail/common.h PATHS ${SOFTNPU_PYBIND11} ${torch_includes}
           NO_DEFAULT_PATH NO_CACHE REQUIRED)
-file(STRINGS ${pybind11_header} pybind11_major REGEX "define PYBIND11_VERSION_MAJOR")
-string(REGEX MATCH "[0-9]+$" pybind11_major "${pybind11_major}")
-install(TARGETS _C LIBRARY DESTINATION softnpu/_compiled/torch-${torch_series}-pybind${pybind11_major})
+file(STRINGS ${pybind11_header} pybind11_version REGEX "define PYBIND11_VERSION_M(AJOR|INOR)")
+string(REGEX REPLACE ".*MAJOR ([0-9]+).*MINOR ([0-9]+)" "\\1.\\2" pybind11_version "${pybind11_version}")
+# The names of softnpu/_install/backends.py: 2, 3, 3.1.
+string(REGEX REPLACE "^2\\.[0-9]+$" "2" pybind11_version "${pybind11_version}")
+string(REGEX REPLACE "\\.0$" "" pybind11_version "${pybind11_version}")
+install(TARGETS _C LIBRARY DESTINATION softnpu/_compiled/torch-${torch_series}-pybind${pybind11_version})

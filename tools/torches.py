@@ -28,7 +28,7 @@ TORCHES = [
     Torch("2.10", "2.10.0"),
     Torch("2.12", "2.12.1"),
     Torch("2.13", python=OWN_PYTHON),
-    Torch("2.14", "2.14.1", python="3.13"),
+    Torch("2.14", "2.14.1", python="3.13", pybind11=("3.1.0", "3.0.1")),  # PyPI's, conda-forge's
 ]
 
 

@@ -11,7 +11,12 @@ from torch.distributed import ReduceOp
 from torch_npu._C._distributed_c10d import ProcessGroupHCCL
 
 import torch_npu
-from tests.torch_features import SPLIT_GROUP, all_gather_single, reduce_scatter_single
+from tests.torch_features import (
+    CAPTURED_COLLECTIVES,
+    SPLIT_GROUP,
+    all_gather_single,
+    reduce_scatter_single,
+)
 
 RANKS = range(4)
 ROWS = [3, 0, 1, 2]
@@ -195,6 +200,8 @@ def check_asynchronous_work(rank):
 
 
 def check_graphs(rank):
+    if not CAPTURED_COLLECTIVES.is_there:
+        return
     tensor, graph = torch.zeros(3, device="npu"), torch.npu.NPUGraph()
     with torch.npu.graph(graph):
         dist.all_reduce(doubled := tensor * 2)

@@ -14,13 +14,23 @@ MODULE = "_C" + importlib.machinery.EXTENSION_SUFFIXES[0]
 _PACKAGE = Path(__file__).parents[1]
 
 
+def _pybind11_of_torch() -> str:
+    """Builds of one release differ in this. 2, 3 (for 3.0) and 3.1 share no types."""
+    holder = type(torch._C._get_schema.__self__).__name__  # type: ignore[attr-defined]
+    if holder == "PyCapsule":
+        return "2"
+    # PyPI's builds bring the headers that they were made with. conda-forge's have 3.0.
+    header = Path(torch.__file__).resolve().parent / "include/pybind11/detail/common.h"
+    text = header.read_text("utf-8") if header.is_file() and header.resolve() == header else ""
+    minor = re.search(r"define PYBIND11_VERSION_MINOR ([1-9]\d*)", text)
+    return f"3.{minor[1]}" if minor else "3"
+
+
 def name() -> str:
     """The backend's folder, as cmake/ names it too. A pre-release of torch has its own."""
     public = torch.__version__.partition("+")[0]
     series = re.sub(r"^(\d+\.\d+)\.\d+(\.post\d+)?$", r"\1", public)
-    # Builds of one release differ in this. pybind11 2 keeps a function's data in a capsule.
-    holder = type(torch._C._get_schema.__self__).__name__  # type: ignore[attr-defined]
-    return f"torch-{series}-pybind{2 if holder == 'PyCapsule' else 3}"
+    return f"torch-{series}-pybind{_pybind11_of_torch()}"
 
 
 def sources() -> Path:
