@@ -1,14 +1,19 @@
+import importlib
 import os
 
 import pytest
 import torch
 
 import torch_npu  # noqa: F401
+from softnpu._backend.compat import SERIES
 
 pytest.register_assert_rewrite("tests.support")
 
 
 def pytest_configure(config):
+    if SERIES < (2, 8):
+        # This import walks torch.ops, which still lists the operators that a test has removed.
+        importlib.import_module("torch._inductor.decomposition")
     # The programs that tests start import from `tests` too.
     paths = [str(config.rootpath), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
