@@ -58,10 +58,11 @@ def cached_folder() -> Path:
 
 def find() -> Path | None:
     """The folder of the backend for this torch and Python. The user's own build comes first."""
+    backend = name()
     # An editable install keeps compiled files apart from the source.
     installed = [str(it.locate_file("softnpu")) for it in metadata.distributions(name="softnpu")]
-    folders = [Path(package, "_compiled", name()) for package in (str(_PACKAGE), *installed[:1])]
-    if os.path.isdir(cache() / name()):  # which spares most imports the reading of the sources
+    folders = [Path(package, "_compiled", backend) for package in (str(_PACKAGE), *installed[:1])]
+    if os.path.isdir(cache() / backend):  # which spares most imports the reading of the sources
         folders.insert(0, cached_folder())
     return next((folder for folder in folders if os.path.isfile(folder / MODULE)), None)
 
