@@ -40,3 +40,5 @@ MEMORY_INFO = Feature((2, 10), "torch.accelerator.get_memory_info")
 
 # The checker has facts about these, but the torch in use does not have them yet.
 LATER_OPERATORS = {"aten::_scaled_mm_v2"} if SERIES < (2, 10) else set()
+# A member of torch's own enum, which torch_npu hands on.
+LATER_NAMES = {"torch_npu.profiler.ProfilerAction.DEVICE_STOPPED"} if SERIES < (2, 13) else set()

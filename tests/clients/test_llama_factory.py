@@ -62,8 +62,9 @@ def losses(programs, folder, name, *, prefix=(), environment, **settings):
 
 
 def test_its_pin_is_met_by_softnpu(programs):
-    code = "import torch_npu; print(torch_npu.__version__, torch_npu.npu.is_available())"
-    assert output_of(programs / "python", "-c", code).split() == [PINNED, "True"]
+    values = "torch.__version__, torch_npu.__version__, torch.npu.device_count()"
+    code = f"import torch, torch_npu; print({values})"
+    assert output_of(programs / "python", "-c", code).split() == ["2.10.0", PINNED, "2"]
 
 
 def test_fine_tuning_follows_the_cpu(programs, tmp_path):

@@ -15,6 +15,7 @@ import softnpu
 import torch_npu
 from tests.releases import record
 from tests.support import run_python
+from tests.torch_features import LATER_NAMES
 
 RELEASES = [file.parent for file in sorted(record.HERE.glob("*/surface.json"))]
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
@@ -47,11 +48,6 @@ def takes_every_call(new, old):
     )
 
 
-def is_torch_s(path):
-    """The members of such a class depend on the torch in use."""
-    return path == "torch_npu.profiler.ProfilerAction"
-
-
 def broken_names(names):
     """In a process of its own, since importing transfer_to_npu changes torch."""
     with softnpu.check(raises=False) as report:
@@ -69,7 +65,7 @@ def broken_names(names):
             else:
                 value = pkgutil.resolve_name(path)
         except (AttributeError, ImportError):
-            if not is_torch_s(path.rpartition(".")[0]):
+            if path not in LATER_NAMES:
                 yield f"{path} is gone"
             continue
         if isinstance(old, str) and old.startswith("("):
