@@ -54,4 +54,8 @@ bool is_asynchronous(const Options& options) {
   return true;
 }
 
+// What that makes of a request, for an error's message.
+inline constexpr const char* kAsynchronousRequest =
+    SOFTNPU_TORCH_SINCE(2, 8) ? "an asynchronous collective" : "before torch 2.8, a collective";
+
 }  // namespace softnpu::compat

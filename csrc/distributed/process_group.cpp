@@ -98,7 +98,7 @@ c10::intrusive_ptr<c10d::Backend> ProcessGroupHccl::split(
 
 Handle ProcessGroupHccl::enqueue(const Request& request, const Tensors& outputs,
                                  const Tensors& inputs, Body body) {
-  if (request.asynchronous) refuse_in_graph("an asynchronous collective");
+  if (request.asynchronous) refuse_in_graph(compat::kAsynchronousRequest);
   const Collectives group(
       gloo(), request.timeout == c10d::kUnsetTimeout ? options_->timeout : request.timeout);
   auto run = [group, body = std::move(body), written = Buffers(outputs, /*written=*/true),

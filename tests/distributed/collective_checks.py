@@ -200,9 +200,11 @@ def check_asynchronous_work(rank):
 
 
 def check_graphs(rank):
-    if not CAPTURED_COLLECTIVES.is_there:
-        return
     tensor, graph = torch.zeros(3, device="npu"), torch.npu.NPUGraph()
+    if not CAPTURED_COLLECTIVES.is_there:
+        with torch.npu.graph(graph), pytest.raises(RuntimeError, match=r"before torch 2\.8"):
+            dist.all_reduce(tensor)
+        return
     with torch.npu.graph(graph):
         dist.all_reduce(doubled := tensor * 2)
         with pytest.raises(RuntimeError, match="cannot be captured"):
