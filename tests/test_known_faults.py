@@ -296,7 +296,7 @@ def test_a_trace_keeps_a_quote_in_a_name(tmp_path):
         torch.ones(2).npu()
     (trace,) = tmp_path.glob("*/*/trace_view.json")
     names = {event["name"] for event in json.loads(trace.read_text())["traceEvents"]}
-    assert names & {'"a",', "'a',"}  # torch 2.14 writes the second
+    assert '"a",'.replace('"', torch_features.QUOTE_IN_TRACE) in names
 
 
 def test_attention_s_flops_are_counted():

@@ -1,14 +1,20 @@
 """What the tests use that an older torch lacks, or has under another name."""
 
+import contextlib
 from typing import NamedTuple
 
 import pytest
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 
 from softnpu._backend.compat import SERIES
 
 all_gather_single = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 reduce_scatter_single = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
+functional_all_gather = getattr(functional, "all_gather_single", functional.all_gather_tensor)
+functional_reduce_scatter = getattr(
+    functional, "reduce_scatter_single", functional.reduce_scatter_tensor
+)
 
 
 class Feature(NamedTuple):
@@ -42,3 +48,18 @@ MEMORY_INFO = Feature((2, 10), "torch.accelerator.get_memory_info")
 LATER_OPERATORS = {"aten::_scaled_mm_v2"} if SERIES < (2, 10) else set()
 # A member of torch's own enum, which torch_npu hands on.
 LATER_NAMES = {"torch_npu.profiler.ProfilerAction.DEVICE_STOPPED"} if SERIES < (2, 13) else set()
+# TorchScript has these, but the dispatcher of an older torch does not.
+if SERIES < (2, 12):
+    LATER_OPERATORS |= {"aten::dim", "aten::is_contiguous", "aten::numel", "aten::storage_offset"}
+
+# What torch itself says or raises.
+UNRECORDED_EVENT = "recorded" if SERIES >= (2, 8) else "record"
+MISSING_KERNEL_ERROR = "NotImplementedError" if SERIES >= (2, 8) else "RuntimeError"
+RECURRENT_DTYPE = "does not match weight dtype" if SERIES >= (2, 12) else "must have the type"
+QUOTE_IN_TRACE = "'" if SERIES >= (2, 14) else '"'
+
+
+def warns_of_torchscript():
+    if SERIES < (2, 10):
+        return contextlib.nullcontext()
+    return pytest.warns(FutureWarning if SERIES >= (2, 14) else DeprecationWarning)

@@ -1,5 +1,8 @@
 """Installing softnpu does not change a program that never names the device."""
 
+import pytest
+import torch
+
 from tests.support import run_python, run_ranks
 
 
@@ -62,6 +65,18 @@ def test_a_forked_child_can_free_pinned_memory_while_a_thread_pins():
     """)
 
 
+def test_with_no_devices_the_accelerator_is_what_it_is_without_softnpu():
+    source = """
+        import torch
+        accelerator = torch.accelerator
+        print(accelerator.current_accelerator(), accelerator.device_count())
+        print(accelerator.is_available(), torch.get_device_module().__name__)
+        """
+    without = run_python(source, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
+    assert run_python(source, SOFTNPU_DEVICES="0").stdout == without.stdout
+
+
+@pytest.mark.skipif(torch.backends.cuda.is_built(), reason="this build names CUDA without a GPU")
 def test_with_no_devices_pytorch_sees_no_accelerator():
     run_ranks(
         """

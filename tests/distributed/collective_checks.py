@@ -15,6 +15,8 @@ from tests.torch_features import (
     CAPTURED_COLLECTIVES,
     SPLIT_GROUP,
     all_gather_single,
+    functional_all_gather,
+    functional_reduce_scatter,
     reduce_scatter_single,
 )
 
@@ -226,9 +228,9 @@ def check_objects(rank):
 def check_functional_collectives(rank):
     group, tensor = dist.group.WORLD, data(rank, 4, 2).npu()
     same(functional.all_reduce(tensor, "avg", group).wait(), total(4, 2) / 4)
-    gathered = functional.all_gather_tensor(tensor, 0, group).wait()
+    gathered = functional_all_gather(tensor, 0, group).wait()
     same(gathered, torch.cat([data(r, 4, 2) for r in RANKS]))
-    part = functional.reduce_scatter_tensor(tensor, "sum", 0, group).wait()
+    part = functional_reduce_scatter(tensor, "sum", 0, group).wait()
     same(part, total(4, 2)[rank : rank + 1])
 
 

@@ -36,7 +36,7 @@ def test_work_across_streams():
 
 def test_event_times_lie_within_the_host_s():
     start, end = torch.npu.Event(enable_timing=True), torch.npu.Event(enable_timing=True)
-    with pytest.raises((RuntimeError, ValueError), match="record"):
+    with pytest.raises((RuntimeError, ValueError), match=torch_features.UNRECORDED_EVENT):
         start.elapsed_time(end)
     before = time.monotonic()
     start.record()

@@ -16,8 +16,7 @@ def test_every_fact_names_real_operators_chips_and_a_source():
         assert set(limit.operators) <= known | LATER_OPERATORS, limit
         assert set(limit.chips) <= families, limit
         assert limit.fix and limit.source
-    # An older torch has some of these only in TorchScript, outside the dispatcher.
-    assert verified_dtypes().keys() <= known | {it.name for it in torch._C._jit_get_all_schemas()}
+    assert verified_dtypes().keys() <= known | LATER_OPERATORS
 
 
 def test_every_limit_is_a_check_of_its_rule():

@@ -4,6 +4,7 @@ import pytest
 
 from tests.checker.programs import assert_only_the_faulty_one_is_found as assert_found
 from tests.checker.programs import check_source, rules
+from tests.torch_features import MISSING_KERNEL_ERROR
 
 PROGRAMS = {
     "only the last step on a float64 range": """
@@ -27,11 +28,11 @@ PROGRAMS = {
         - torch.randint(9, (4,), dtype=torch.uint64, device="npu")  # here
         + torch.randint(9, (4,), dtype=torch.int64, device="npu")
         """,
-    "adding uint64": """
+    "adding uint64": f"""
           import contextlib
         - x = torch.ones(4, dtype=torch.uint64).npu()
         + x = torch.ones(4, dtype=torch.int64).npu()
-          with contextlib.suppress(RuntimeError):
+          with contextlib.suppress({MISSING_KERNEL_ERROR}):
               x + x  # here
         """,
     "bfloat16 weights in a float32 norm": """

@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 from torch.utils._pytree import tree_leaves, tree_map
 
+from tests import torch_features
 from tests.support import assert_rounded_once, each_float, random
 
 pytestmark = pytest.mark.kernels
@@ -276,10 +277,10 @@ class Encoder(nn.Module):
         return self.lstm(sequence)[0]
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_scripted_module():
     module, sequence = Encoder().npu(), torch.randn(5, 2, 3).npu()
-    scripted = torch.jit.script(module)
+    with torch_features.warns_of_torchscript():
+        scripted = torch.jit.script(module)
     torch.testing.assert_close(scripted(sequence), module(sequence))
 
 
@@ -312,7 +313,7 @@ def test_wrong_dtype_device_and_structure_are_named():
         cell(npu(2, 3, dtype=torch.long))
     with pytest.raises(RuntimeError, match="the input's dtype Double, but got Float"):
         cell(npu(2, 3, dtype=torch.double))
-    with pytest.raises(ValueError, match=r"does not match weight dtype|must have the type"):
+    with pytest.raises(ValueError, match=torch_features.RECURRENT_DTYPE):
         nn.GRU(3, 4)(torch.zeros(1, 2, 3).half())
     with pytest.raises(RuntimeError, match="Expected all tensors to be on the same device"):
         layer(torch.zeros(5, 2, 3))
