@@ -51,6 +51,8 @@ LATER_NAMES = {"torch_npu.profiler.ProfilerAction.DEVICE_STOPPED"} if SERIES < (
 # TorchScript has these, but the dispatcher of an older torch does not.
 if SERIES < (2, 12):
     LATER_OPERATORS |= {"aten::dim", "aten::is_contiguous", "aten::numel", "aten::storage_offset"}
+# Its OpInfo has a sample that conformance/exceptions.py lists.
+DRAWS_A_CLOSE_ATTENTION_SAMPLE = SERIES >= (2, 14)
 
 # What torch itself says or raises.
 UNRECORDED_EVENT = "recorded" if SERIES >= (2, 8) else "record"

@@ -1,5 +1,7 @@
 """The operator and dtype pairs on which npu and the CPU are known to disagree."""
 
+from tests.torch_features import DRAWS_A_CLOSE_ATTENTION_SAMPLE
+
 # (names, dtypes, reason)
 EXCEPTIONS = [
     (
@@ -25,5 +27,10 @@ EXCEPTIONS = [
         ["nn.Transformer"],
         ["float32"],
         "Sums in another order leave one gradient 6e-6 apart, relative.",
+    ),
+    (
+        ["nn.functional.scaled_dot_product_attention"] * DRAWS_A_CLOSE_ATTENTION_SAMPLE,
+        ["float32"],
+        "Under a saturated softmax, one element of one gradient is 1.13e-5 apart, and 1e-5 passes.",
     ),
 ]
