@@ -54,6 +54,13 @@ bool is_asynchronous(const Options& options) {
   return true;
 }
 
+template <class Options>
+Options synchronous_options() {
+  Options options;
+  if constexpr (requires { options.asyncOp; }) options.asyncOp = false;
+  return options;
+}
+
 // What that makes of a request, for an error's message.
 inline constexpr const char* kAsynchronousRequest =
     SOFTNPU_TORCH_SINCE(2, 8) ? "an asynchronous collective" : "before torch 2.8, a collective";

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
+#include <c10/util/Synchronized.h>
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
@@ -17,6 +18,9 @@ using Handle = ProcessGroupHccl::Handle;
 
 // Negative, so that none is the name of a stream of the program's.
 std::atomic<c10::StreamId> last_stream_id = 0;
+
+// Never destroyed, since Python may let go of a group after static objects have gone.
+auto& live_groups = *new c10::Synchronized<std::vector<ProcessGroupHccl*>>();
 
 template <typename Element>
 const Element& sole(const std::vector<Element>& list) {
@@ -69,6 +73,11 @@ ProcessGroupHccl::ProcessGroupHccl(Connect connect, const c10::intrusive_ptr<c10
     set_communicator_name(*name);
   }
   gloo_ = connect(store, rank, size, options.timeout);
+  live_groups.withLock([&](auto& groups) { groups.push_back(this); });
+}
+
+ProcessGroupHccl::~ProcessGroupHccl() {
+  live_groups.withLock([&](auto& groups) { std::erase(groups, this); });
 }
 
 c10::intrusive_ptr<c10d::Backend> ProcessGroupHccl::split(
@@ -403,6 +412,17 @@ void ProcessGroupHccl::set_communicator_name(const std::string& name) {
   TORCH_CHECK(communicator_name_.empty() || communicator_name_ == name,
               "hccl: the communicator is already named ", communicator_name_);
   communicator_name_ = name;
+}
+
+ProcessGroupHccl& ProcessGroupHccl::with_communicator(std::string_view name) {
+  return *live_groups.withLock([&](const auto& groups) {
+    const auto found = std::find_if(groups.rbegin(), groups.rend(), [&](ProcessGroupHccl* group) {
+      return !name.empty() && group->communicator_name(/*assign=*/false) == name;
+    });
+    TORCH_CHECK_VALUE(found != groups.rend(), "no hccl group is named '", name,
+                      "'. A group's get_hccl_comm_name() gives its name");
+    return *found;
+  });
 }
 
 void ProcessGroupHccl::check_rank(int64_t rank) const {

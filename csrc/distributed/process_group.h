@@ -32,6 +32,7 @@ class ProcessGroupHccl : public compat::Backend {
 
   ProcessGroupHccl(Connect connect, const c10::intrusive_ptr<c10d::Store>& store, int rank,
                    int size, const Options& options);
+  ~ProcessGroupHccl() override;
 
   Handle broadcast(Tensors& tensors, const c10d::BroadcastOptions& opts) override;
   Handle allreduce(Tensors& tensors, const c10d::AllreduceOptions& opts) override;
@@ -94,6 +95,8 @@ class ProcessGroupHccl : public compat::Backend {
   // The communicator's name is fixed once it is set or read.
   std::string communicator_name(bool assign);
   void set_communicator_name(const std::string& name);
+  // Throws if no group has that name. Of several, the newest.
+  static ProcessGroupHccl& with_communicator(std::string_view name);
 
  private:
   struct Request {

@@ -2,12 +2,21 @@
 
 import sys
 
-from torch import Tensor
+from torch import Stream, Tensor
 
 from softnpu._backend import hccl as _distributed_c10d
+from softnpu._backend.npu import graphs, streams
 from softnpu._backend.npu._options import _values
 
 sys.modules[f"{__name__}._distributed_c10d"] = _distributed_c10d
+_NPUTaskGroupHandle = graphs._TaskGroup
+
+
+def _npu_setStream(stream_id: int, device_index: int, device_type: int) -> None:
+    """Make the stream with these attributes current."""
+    streams.set_stream(
+        Stream(stream_id=stream_id, device_index=device_index, device_type=device_type)
+    )
 
 
 def _npu_getOption(name: str) -> bytes | None:

@@ -16,16 +16,18 @@ _load()
 from torch import __version__ as _torch_version
 
 from torch_npu import _C as _C
-from torch_npu import distributed, npu, optim, profiler, utils
+from torch_npu import atb, distributed, npu, optim, profiler, utils
 from torch_npu._dtypes import DTYPE_NUMBERS
-from torch_npu._format import Format, get_npu_format
+from torch_npu._format import Format, get_npu_format, get_storage_size
 from torch_npu._operators import find_operators
 
 __version__ = _presented_version(_torch_version)
 __all__ = [
     "Format",
+    "atb",
     "distributed",
     "get_npu_format",
+    "get_storage_size",
     "npu",
     "optim",
     "profiler",

@@ -27,3 +27,8 @@ Format: Any = _PrintsItsName(  # type: ignore[call-arg]
 def get_npu_format(tensor: torch.Tensor) -> Any:
     """The `Format` with which an npu tensor's storage is labelled."""
     return Format(torch.ops.npu.get_npu_format(tensor))
+
+
+def get_storage_size(tensor: torch.Tensor) -> int:
+    """The number of elements in its storage. On the chip, that counts a format's padding."""
+    return tensor.untyped_storage().nbytes() // tensor.element_size()

@@ -6,11 +6,23 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from tests.distributed import collective_checks, contract_checks, sharding_checks, training_checks
+from tests.distributed import (
+    collective_checks,
+    contract_checks,
+    operator_checks,
+    sharding_checks,
+    training_checks,
+)
 
 CHECKS = {
     name.removeprefix("check_"): check
-    for module in (collective_checks, contract_checks, sharding_checks, training_checks)
+    for module in (
+        collective_checks,
+        contract_checks,
+        operator_checks,
+        sharding_checks,
+        training_checks,
+    )
     for name, check in vars(module).items()
     if name.startswith("check_")
 }

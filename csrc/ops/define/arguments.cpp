@@ -38,6 +38,13 @@ const c10::IValue* Arguments::read(std::string_view name) const {
 
 bool Arguments::has(std::string_view name) const { return find(name) != nullptr; }
 
+std::string_view Arguments::name_among(std::initializer_list<std::string_view> names) const {
+  const auto* found = std::ranges::find_if(names, [&](std::string_view name) {
+    return schema_.argumentIndexWithName(name).has_value();
+  });
+  return found != names.end() ? *found : *names.begin();
+}
+
 const c10::IValue& Arguments::operator[](std::string_view name) const {
   const c10::IValue* value = read(name);
   TORCH_CHECK(value != nullptr, name, " is required here, but got None");

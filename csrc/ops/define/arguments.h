@@ -24,6 +24,9 @@ class Arguments {
   // False for None, and for a name that this variant's schema lacks. It does not count as a read.
   bool has(std::string_view name) const;
 
+  // For an argument that variants name differently: the one in this schema, or else the first.
+  std::string_view name_among(std::initializer_list<std::string_view> names) const;
+
   // The schema must have the name, and the value must not be None.
   const c10::IValue& operator[](std::string_view name) const;
 

@@ -106,7 +106,7 @@ void define(const char* space, const Operator& definition, const char* file) {
   torch::Library& library =
       libraries.emplace_back(torch::Library::FRAGMENT, space, std::nullopt, __FILE__, __LINE__);
   using Key = c10::DispatchKey;
-  c10::FunctionSchema schema = torch::schema(definition.schema);
+  c10::FunctionSchema schema = torch::schema(definition.schema.c_str());
   const std::string name = c10::toString(schema.operator_name());
   const auto serve = [&](Key key, torch::CppFunction kernel) {
     library.impl(name.c_str(), torch::dispatch(key, std::move(kernel)));

@@ -43,7 +43,7 @@ struct Gradient {
 };
 
 struct Operator {
-  const char* schema;
+  std::string schema;
   Body body;
   // With neither of these, a backward pass through the operator raises an error.
   Gradient gradient;

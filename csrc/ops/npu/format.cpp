@@ -94,6 +94,8 @@ TORCH_LIBRARY_FRAGMENT(npu, m) {
       "npu_format_cast(Tensor self, int acl_format, *, int? customize_dtype=None, int? "
       "input_dtype=None) -> Tensor",
       format_cast);
+  m.def("_npu_format_cast(Tensor self, int acl_format) -> Tensor",
+        [](const at::Tensor& self, int64_t format) { return format_cast(self, format, {}, {}); });
   m.def(
       "npu_format_cast.Tensor(Tensor self, Tensor dst, *, int? customize_dtype=None, int? "
       "input_dtype=None) -> Tensor",
@@ -113,7 +115,8 @@ TORCH_LIBRARY_FRAGMENT(npu, m) {
   // Not an `allocation`, which a graph would not repeat: the result must get its label.
   for (const char* name : {"npu::get_npu_format", "npu::empty_with_format"})
     core::declare_effects(name, {.work = core::Work::metadata});
-  for (const char* name : {"npu::npu_format_cast", "npu::npu_format_cast_"})
+  for (const char* name :
+       {"npu::npu_format_cast", "npu::_npu_format_cast", "npu::npu_format_cast_"})
     core::declare_effects(name, {.work = core::Work::kernel});
 }
 

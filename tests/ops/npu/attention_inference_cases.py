@@ -107,7 +107,8 @@ def infer(query, key, value, input_layout, scale, **options):
                 )
                 if mode < 2:
                     bias += hiding(mask[i].view(-1, mask.size(-1))[window])
-            yield i % len(q), rows, own_key, own_value, scale * get("dequant_scale1", 1), bias
+            factor = scale * get("dequant_scale1", 1)
+            yield i % len(q), rows, own_key, own_value, factor, bias, get("learnable_sink")
 
     out, largest, total = attend_each(q, v.size(3), sequences())
     out, dtype = out * get("quant_scale1", 1) * get("dequant_scale2", 1), None
@@ -301,6 +302,33 @@ def results(sample):
     return out.to(sample["query"].dtype), log_sum.exact.float()
 
 
+V2_NAMES = {
+    "actual_seq_lengths": "actual_seq_qlen",
+    "actual_seq_lengths_kv": "actual_seq_kvlen",
+    "num_heads": "num_query_heads",
+    "scale": "softmax_scale",
+    "softmax_lse_flag": "return_softmax_lse",
+    "quant_scale2": "quant_scale_out",
+    "quant_offset2": "quant_offset_out",
+    **{f"{it}_antiquant_scale": f"dequant_scale_{it}" for it in ("key", "value")},
+    **{f"{it}_antiquant_offset": f"dequant_offset_{it}" for it in ("key", "value")},
+    **{f"{it}_antiquant_mode": f"{it}_quant_mode" for it in ("key", "value")},
+}
+
+
+def samples_v2(dtype):
+    only_in_v1 = {"antiquant_scale", "quant_scale1", "kv_padding_size", "key_shared_prefix"}
+    with_sinks = next(samples(dtype)) | {"learnable_sink": floats(HEADS, dtype=dtype)}
+    for sample in [with_sinks, *samples(dtype)]:
+        if not only_in_v1 & set(sample):
+            yield {V2_NAMES.get(name, name): value for name, value in sample.items()}
+
+
+def as_v1(arguments):
+    older = {new: old for old, new in V2_NAMES.items()}
+    return {older.get(name, name): value for name, value in arguments.items()}
+
+
 BAD_TABLES = [
     ({"block_table": lambda s: s["block_table"] + BLOCKS}, "block_table must be between 0 and 29"),
     ({"block_table": lambda s: s["block_table"][:, :3]}, "must be between 0 and 21"),
@@ -321,7 +349,29 @@ FUSED = Operator(
     refused={"key_rope_antiquant_scale": torch.ones(1)},
     hints={"inner_precise": 1},
 )
+FUSED_V2 = Operator(
+    "npu_fused_infer_attention_score_v2",
+    samples_v2,
+    lambda **arguments: infer(**as_v1(arguments)),
+    bad=[
+        *BAD_TABLES,
+        ({"actual_seq_qlen": [21, 23, 25]}, "actual_seq_qlen must be cumulative"),
+        ({"key": lambda s: s["key"].to(torch.int8)}, "needs dequant_scale_key"),
+        ({"learnable_sink": torch.ones(2)}, "sink must have shape"),
+        ({"out_dtype": torch.int8}, "out_dtype"),
+    ],
+    refused={"dequant_scale_query": torch.ones(1), "quant_scale_p": torch.ones(1), "key_dtype": 1},
+    hints={"inner_precise": 1},
+)
 OPERATORS = [
+    FUSED_V2,
+    into_out(FUSED_V2, lambda sample: results(as_v1(sample))),
+    Operator(
+        "_npu_fused_infer_attention_score_v2_get_max_workspace",
+        lambda dtype: list(samples_v2(dtype))[:2],
+        lambda **_: torch.empty(0, dtype=torch.uint8),
+        bad=BAD_TABLES,
+    ),
     FUSED,
     into_out(FUSED, results),
     Operator(

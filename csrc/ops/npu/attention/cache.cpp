@@ -15,6 +15,10 @@ namespace {
 // Upstream's antiquant modes.
 enum class Granularity : uint8_t { channel, token, head, token_and_head, slot, slot_and_head };
 
+int64_t read_heads(const Arguments& args, std::string_view name, int64_t least) {
+  return expect_between(name, args.integer(name), least, INT32_MAX);
+}
+
 // From [sequences, heads, tokens] to [batch, heads, rows, 1] of the keys, which may be used pages.
 Tensor by_token(const Tensor& parameter, const AttentionProblem& problem) {
   const int64_t rows = problem.key.size(2);
@@ -54,9 +58,8 @@ Tensor UsedPages::of(std::string_view name, const Tensor& cache) const {
 KeyValueCache::KeyValueCache(const Arguments& args, Layout layout)
     : args_(args),
       layout_(layout),
-      query_heads_(expect_between("num_heads", args.integer("num_heads"), 1, INT32_MAX)),
-      key_heads_(
-          expect_between("num_key_value_heads", args.integer("num_key_value_heads"), 0, INT32_MAX)),
+      query_heads_(read_heads(args, args.name_among({"num_heads", "num_query_heads"}), 1)),
+      key_heads_(read_heads(args, "num_key_value_heads", 0)),
       paged_(args.has("block_table")) {
   if (key_heads_ == 0) key_heads_ = query_heads_;
 }
@@ -85,8 +88,8 @@ std::vector<Range> KeyValueCache::load(AttentionProblem& problem, int64_t sequen
   const int64_t rows = problem.key.size(2);
 
   // npu_incre_flash_attention has one list of lengths, and it is for the keys.
-  const bool is_incremental = !args_.has("sparse_mode");
-  const char* name = is_incremental ? "actual_seq_lengths" : "actual_seq_lengths_kv";
+  const std::string_view name =
+      args_.name_among({"actual_seq_lengths_kv", "actual_seq_kvlen", "actual_seq_lengths"});
   const std::vector<int64_t> lengths = args_.integers(name);
   std::vector<Range> keys;
   if (paged_) {
@@ -119,11 +122,15 @@ std::vector<Range> KeyValueCache::load(AttentionProblem& problem, int64_t sequen
 // (integers + offset) * scale. Key and value have their own parameters, or share stacked ones.
 Tensor KeyValueCache::dequantize(const std::string& name, const Tensor& integers,
                                  const UsedPages& used, const AttentionProblem& problem) const {
-  const bool stacked = !args_.has(name + "_antiquant_scale");
+  const bool is_v2 = args_.has("num_query_heads");
+  const bool stacked = !is_v2 && !args_.has(name + "_antiquant_scale");
   const std::string prefix = stacked ? "antiquant_" : name + "_antiquant_";
-  TORCH_CHECK(args_.has(prefix + "scale"), name, " holds integers, so it needs an antiquant_scale");
-  const auto granularity = static_cast<Granularity>(
-      expect_between(prefix + "mode", args_.integer(prefix + "mode", 0), 0, stacked ? 1 : 5));
+  const std::string scale = is_v2 ? "dequant_scale_" + name : prefix + "scale";
+  const std::string offset = is_v2 ? "dequant_offset_" + name : prefix + "offset";
+  const std::string mode = is_v2 ? name + "_quant_mode" : prefix + "mode";
+  TORCH_CHECK(args_.has(scale), name, " holds integers, so it needs ", is_v2 ? "" : "an ", scale);
+  const auto granularity =
+      static_cast<Granularity>(expect_between(mode, args_.integer(mode, 0), 0, stacked ? 1 : 5));
   const int64_t heads = integers.size(1);
   const auto parameter = [&](const std::string& argument) {
     Tensor given = args_.tensor(argument);
@@ -144,8 +151,8 @@ Tensor KeyValueCache::dequantize(const std::string& name, const Tensor& integers
     return given;
   };
   Tensor result = integers.to(at::kFloat);
-  if (args_.has(prefix + "offset")) result.add_(parameter(prefix + "offset"));
-  return result.mul_(parameter(prefix + "scale"));
+  if (args_.has(offset)) result.add_(parameter(offset));
+  return result.mul_(parameter(scale));
 }
 
 }  // namespace softnpu::ops

@@ -30,8 +30,10 @@ class InferenceAttention {
     args.accept_hints({"inner_precise"});
     problem_.query = layout_.view("query", args.tensor("query"), cache_.query_heads());
     expect_dtype("query", problem_.query, {at::kFloat, at::kHalf, at::kBFloat16, at::kChar});
-    problem_.scale = args.real(args.has("scale") ? "scale" : "scale_value");
-    wants_log_sum_ = args.flag("softmax_lse_flag", false);
+    TORCH_CHECK_NOT_IMPLEMENTED(problem_.query.is_floating_point() || !args.has("num_query_heads"),
+                                "an int8 query, with dequant_scale_query, is not supported");
+    problem_.scale = args.real(args.name_among({"scale", "scale_value", "softmax_scale"}));
+    wants_log_sum_ = args.flag(args.name_among({"softmax_lse_flag", "return_softmax_lse"}), false);
   }
 
   // Reads and checks all that needs data.
@@ -42,13 +44,14 @@ class InferenceAttention {
     if (full_int8) {
       // The weights are not rounded to int8, as they are on the chip, so their scale only passes
       // on.
-      const auto name = [&](const char* newer, const char* older) {
-        return args_.has(older) ? older : newer;
-      };
-      problem_.scale *= read_scale(args_, name("dequant_scale1", "deq_scale1"));
+      problem_.scale *= read_scale(args_, args_.name_among({"dequant_scale1", "deq_scale1"}));
       problem_.query = problem_.query.to(at::kFloat);
       out_scale_ = read_scale(args_, "quant_scale1") *
-                   read_scale(args_, name("dequant_scale2", "deq_scale2"));
+                   read_scale(args_, args_.name_among({"dequant_scale2", "deq_scale2"}));
+    }
+    if (const Tensor sinks = args_.tensor("learnable_sink"); sinks.defined()) {
+      expect_floating("learnable_sink", sinks);
+      problem_.sinks = sinks.to(at::kFloat);
     }
     problem_.check_shapes();
     problem_.append_rope(
@@ -64,9 +67,12 @@ class InferenceAttention {
   }
 
   Results run() {
-    const bool quantizes = args_.has("quant_scale2");
+    const std::string_view scale = args_.name_among({"quant_scale2", "quant_scale_out"});
+    const std::string_view offset = args_.name_among({"quant_offset2", "quant_offset_out"});
+    const bool quantizes = args_.has(scale);
     const at::ScalarType given = problem_.query.scalar_type();
     const at::ScalarType dtype = quantizes ? at::kChar : (given == at::kChar ? at::kHalf : given);
+    read_dtype(args_, "out_dtype", dtype, {dtype});
     const Layout log_sum_layout(layout_.is_packed() ? "TND" : "BNSD");
     Tensor out = out_layout_.empty(problem_.query, cache_.value_width(), dtype);
     Tensor log_sum = wants_log_sum_ ? log_sum_layout.empty(problem_.query, 1, at::kFloat)
@@ -86,8 +92,7 @@ class InferenceAttention {
       return by_channel(name, args_.tensor(name), result.size(1), result.size(3));
     };
     if (quantizes)
-      result = quantize(result, Scaling::multiply, parameter("quant_scale2"),
-                        parameter("quant_offset2"));
+      result = quantize(result, Scaling::multiply, parameter(scale), parameter(offset));
     target.copy_(result);
     return {out, log_sum};
   }
@@ -110,12 +115,13 @@ class InferenceAttention {
 
   std::vector<Range> query_ranges() const {
     const Tensor& query = problem_.query;
-    const std::vector<int64_t> lengths = args_.integers("actual_seq_lengths");
+    const std::string_view name = args_.name_among({"actual_seq_lengths", "actual_seq_qlen"});
+    const std::vector<int64_t> lengths = args_.integers(name);
     if (layout_.is_packed())
-      return packed_ranges("actual_seq_lengths", lengths, Lengths::cumulative, query.size(2));
+      return packed_ranges(name, lengths, Lengths::cumulative, query.size(2));
     // In decoding, the chip takes no notice of them.
-    return leading_ranges("actual_seq_lengths", is_decoding() ? std::vector<int64_t>() : lengths,
-                          query.size(0), query.size(2));
+    return leading_ranges(name, is_decoding() ? std::vector<int64_t>() : lengths, query.size(0),
+                          query.size(2));
   }
 
   // With padding on the left, each sequence ends this many rows before its batch entry does.
@@ -179,7 +185,8 @@ Results without_log_sum(const Arguments& args) { return {InferenceAttention(args
 // The kernel keeps its own scratch memory.
 Results workspace(const Arguments& args) {
   InferenceAttention call(args);
-  args.accept_hints({"quant_scale2", "quant_offset2"});
+  args.accept_hints(
+      {"quant_scale2", "quant_offset2", "quant_scale_out", "quant_offset_out", "out_dtype"});
   if (!args.are_fake()) call.prepare();
   return {at::empty({0}, args.tensor("query").options().dtype(at::kByte))};
 }
@@ -190,61 +197,66 @@ const core::Effects kInferenceEffects{
                 "key_antiquant_offset", "value_antiquant_scale", "value_antiquant_offset"},
     .updatable = {"actual_seq_lengths", "actual_seq_lengths_kv", "actual_shared_prefix_len"}};
 
+const core::Effects kInferenceEffectsV2{
+    .partial = {"key", "value", "key_rope", "block_table", "dequant_scale_key",
+                "dequant_offset_key", "dequant_scale_value", "dequant_offset_value"},
+    .updatable = {"actual_seq_qlen", "actual_seq_kvlen"}};
+
+const std::string kArguments =
+    "(Tensor query, Tensor key, Tensor value, *, Tensor? pse_shift=None, Tensor? atten_mask=None, "
+    "SymInt[]? actual_seq_lengths=None, SymInt[]? actual_seq_lengths_kv=None, Tensor? "
+    "dequant_scale1=None, Tensor? quant_scale1=None, Tensor? dequant_scale2=None, Tensor? "
+    "quant_scale2=None, Tensor? quant_offset2=None, Tensor? antiquant_scale=None, Tensor? "
+    "antiquant_offset=None, Tensor? key_antiquant_scale=None, Tensor? key_antiquant_offset=None, "
+    "Tensor? value_antiquant_scale=None, Tensor? value_antiquant_offset=None, Tensor? "
+    "block_table=None, Tensor? query_padding_size=None, Tensor? kv_padding_size=None, Tensor? "
+    "key_shared_prefix=None, Tensor? value_shared_prefix=None, SymInt[]? "
+    "actual_shared_prefix_len=None, Tensor? query_rope=None, Tensor? key_rope=None, Tensor? "
+    "key_rope_antiquant_scale=None, int num_heads=1, float scale=1.0, int pre_tokens=2147483647, "
+    "int next_tokens=2147483647, str input_layout='BSH', int num_key_value_heads=0, int "
+    "sparse_mode=0, int inner_precise=0, int block_size=0, int antiquant_mode=0, int "
+    "key_antiquant_mode=0, int value_antiquant_mode=0, bool softmax_lse_flag=False";
+const std::string kArgumentsV2 =
+    "(Tensor query, Tensor key, Tensor value, *, Tensor? query_rope=None, Tensor? key_rope=None, "
+    "Tensor? pse_shift=None, Tensor? atten_mask=None, SymInt[]? actual_seq_qlen=None, SymInt[]? "
+    "actual_seq_kvlen=None, Tensor? block_table=None, Tensor? dequant_scale_query=None, Tensor? "
+    "dequant_scale_key=None, Tensor? dequant_offset_key=None, Tensor? dequant_scale_value=None, "
+    "Tensor? dequant_offset_value=None, Tensor? dequant_scale_key_rope=None, Tensor? "
+    "quant_scale_out=None, Tensor? quant_offset_out=None, Tensor? quant_scale_p=None, Tensor? "
+    "learnable_sink=None, int num_query_heads=1, int num_key_value_heads=0, float "
+    "softmax_scale=1.0, int pre_tokens=2147483647, int next_tokens=2147483647, str "
+    "input_layout='BSH', int sparse_mode=0, int block_size=0, int query_quant_mode=0, int "
+    "key_quant_mode=0, int value_quant_mode=0, int inner_precise=0, bool return_softmax_lse=False, "
+    "int? query_dtype=None, int? key_dtype=None, int? value_dtype=None, int? "
+    "query_rope_dtype=None, int? key_rope_dtype=None, int? key_shared_prefix_dtype=None, int? "
+    "value_shared_prefix_dtype=None, int? dequant_scale_query_dtype=None, int? "
+    "dequant_scale_key_dtype=None, int? dequant_scale_value_dtype=None, int? "
+    "dequant_scale_key_rope_dtype=None, int? out_dtype=None";
+const std::string kIntoOut = ", Tensor? workspace=None, Tensor(a!)[] out) -> (Tensor, Tensor)";
+
 const Registration registration{
-    {.schema = "npu_fused_infer_attention_score(Tensor query, Tensor key, Tensor value, *, Tensor? "
-               "pse_shift=None, Tensor? atten_mask=None, SymInt[]? actual_seq_lengths=None, "
-               "SymInt[]? actual_seq_lengths_kv=None, Tensor? dequant_scale1=None, Tensor? "
-               "quant_scale1=None, Tensor? dequant_scale2=None, Tensor? quant_scale2=None, Tensor? "
-               "quant_offset2=None, Tensor? antiquant_scale=None, Tensor? antiquant_offset=None, "
-               "Tensor? key_antiquant_scale=None, Tensor? key_antiquant_offset=None, Tensor? "
-               "value_antiquant_scale=None, Tensor? value_antiquant_offset=None, Tensor? "
-               "block_table=None, Tensor? query_padding_size=None, Tensor? kv_padding_size=None, "
-               "Tensor? key_shared_prefix=None, Tensor? value_shared_prefix=None, SymInt[]? "
-               "actual_shared_prefix_len=None, Tensor? query_rope=None, Tensor? key_rope=None, "
-               "Tensor? key_rope_antiquant_scale=None, int num_heads=1, float scale=1.0, int "
-               "pre_tokens=2147483647, int next_tokens=2147483647, str input_layout='BSH', int "
-               "num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, int block_size=0, "
-               "int antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0, bool "
-               "softmax_lse_flag=False) -> (Tensor, Tensor)",
+    {.schema = "npu_fused_infer_attention_score" + kArguments + ") -> (Tensor, Tensor)",
      .body = with_log_sum,
      .effects = kInferenceEffects,
      .notes = "Block tables, int8 and int4 caches in every antiquant mode, shared prefixes, left "
               "padding and an int8 result. With an int8 query, the weights are not rounded to "
               "int8. `block_size` counts only beside `block_table`"},
-    {.schema =
-         "npu_fused_infer_attention_score.out(Tensor query, Tensor key, Tensor value, *, Tensor? "
-         "pse_shift=None, Tensor? atten_mask=None, SymInt[]? actual_seq_lengths=None, SymInt[]? "
-         "actual_seq_lengths_kv=None, Tensor? dequant_scale1=None, Tensor? quant_scale1=None, "
-         "Tensor? dequant_scale2=None, Tensor? quant_scale2=None, Tensor? quant_offset2=None, "
-         "Tensor? antiquant_scale=None, Tensor? antiquant_offset=None, Tensor? "
-         "key_antiquant_scale=None, Tensor? key_antiquant_offset=None, Tensor? "
-         "value_antiquant_scale=None, Tensor? value_antiquant_offset=None, Tensor? "
-         "block_table=None, Tensor? query_padding_size=None, Tensor? kv_padding_size=None, Tensor? "
-         "key_shared_prefix=None, Tensor? value_shared_prefix=None, SymInt[]? "
-         "actual_shared_prefix_len=None, Tensor? query_rope=None, Tensor? key_rope=None, Tensor? "
-         "key_rope_antiquant_scale=None, int num_heads=1, float scale=1.0, int "
-         "pre_tokens=2147483647, int next_tokens=2147483647, str input_layout='BSH', int "
-         "num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, int block_size=0, int "
-         "antiquant_mode=0, int key_antiquant_mode=0, int value_antiquant_mode=0, bool "
-         "softmax_lse_flag=False, Tensor? workspace=None, Tensor(a!)[] out) -> (Tensor, Tensor)",
+    {.schema = "npu_fused_infer_attention_score.out" + kArguments + kIntoOut,
      .body = into_out<with_log_sum>,
      .effects = kInferenceEffects},
+    {.schema = "_npu_fused_infer_attention_score_get_max_workspace" + kArguments + ") -> Tensor",
+     .body = workspace,
+     .effects = {.work = core::Work::metadata},
+     .notes = "Checks its arguments, and returns an empty tensor"},
+    {.schema = "npu_fused_infer_attention_score_v2" + kArgumentsV2 + ") -> (Tensor, Tensor)",
+     .body = with_log_sum,
+     .effects = kInferenceEffectsV2,
+     .notes = "The same with sinks. No int8 query"},
+    {.schema = "npu_fused_infer_attention_score_v2.out" + kArgumentsV2 + kIntoOut,
+     .body = into_out<with_log_sum>,
+     .effects = kInferenceEffectsV2},
     {.schema =
-         "_npu_fused_infer_attention_score_get_max_workspace(Tensor query, Tensor key, Tensor "
-         "value, *, Tensor? pse_shift=None, Tensor? atten_mask=None, SymInt[]? "
-         "actual_seq_lengths=None, SymInt[]? actual_seq_lengths_kv=None, Tensor? "
-         "dequant_scale1=None, Tensor? quant_scale1=None, Tensor? dequant_scale2=None, Tensor? "
-         "quant_scale2=None, Tensor? quant_offset2=None, Tensor? antiquant_scale=None, Tensor? "
-         "antiquant_offset=None, Tensor? key_antiquant_scale=None, Tensor? "
-         "key_antiquant_offset=None, Tensor? value_antiquant_scale=None, Tensor? "
-         "value_antiquant_offset=None, Tensor? block_table=None, Tensor? query_padding_size=None, "
-         "Tensor? kv_padding_size=None, Tensor? key_shared_prefix=None, Tensor? "
-         "value_shared_prefix=None, SymInt[]? actual_shared_prefix_len=None, Tensor? "
-         "query_rope=None, Tensor? key_rope=None, Tensor? key_rope_antiquant_scale=None, int "
-         "num_heads=1, float scale=1.0, int pre_tokens=2147483647, int next_tokens=2147483647, str "
-         "input_layout='BSH', int num_key_value_heads=0, int sparse_mode=0, int inner_precise=0, "
-         "int block_size=0, int antiquant_mode=0, int key_antiquant_mode=0, int "
-         "value_antiquant_mode=0, bool softmax_lse_flag=False) -> Tensor",
+         "_npu_fused_infer_attention_score_v2_get_max_workspace" + kArgumentsV2 + ") -> Tensor",
      .body = workspace,
      .effects = {.work = core::Work::metadata},
      .notes = "Checks its arguments, and returns an empty tensor"},

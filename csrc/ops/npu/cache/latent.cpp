@@ -61,9 +61,6 @@ CacheMode cache_mode(const Arguments& args) {
   return {name.starts_with("PA"), name.starts_with("PA_BLK"), name.ends_with("NZ")};
 }
 
-// A tile is 32 bytes of the chip's dtypes.
-int64_t tile_of(const Tensor& cache) { return cache.scalar_type() == at::kChar ? 32 : 16; }
-
 // Checked and ready to be written. An unpaged cache counts as one block for each item of the batch.
 struct CacheWrite {
   Tensor cache;   // [blocks, block_size, heads, width]
@@ -80,8 +77,7 @@ CacheWrite prepare_write(const Arguments& args, std::string_view name, const std
   expect_shape(name, cache,
                {mode.paged ? cache.size(0) : exact.size(0), mode.paged ? cache.size(1) : heads,
                 mode.paged ? heads : cache.size(2), width});
-  TORCH_CHECK(!mode.tiled || width % tile_of(cache) == 0, name, " must have a multiple of ",
-              tile_of(cache), " columns in an NZ mode, but has ", width);
+  if (mode.tiled) expect_whole_tiles(name, cache);
 
   const auto parameter = [&](const std::string& full_name) {
     return along_axis(full_name, args.tensor(full_name), exact, 3);
@@ -121,22 +117,6 @@ std::vector<int64_t> slots_of_tokens(const Tensor& index, const CacheWrite& writ
   return slots;
 }
 
-// The cache's shape does not show the tiles, so each tile is addressed as a slot of its own.
-void write_tiles(const CacheWrite& write, std::span<const int64_t> slots) {
-  const int64_t tile = tile_of(write.cache);
-  const int64_t block_size = write.cache.size(1);
-  const int64_t tiles_per_head = write.cache.size(3) / tile;
-  const int64_t tiles = write.cache.size(2) * tiles_per_head;
-  std::vector<int64_t> chosen;
-  for (const int64_t slot : slots) {
-    const int64_t first = slot / block_size * tiles * block_size + slot % block_size;
-    for (int64_t i = 0; i < tiles; ++i)
-      chosen.push_back(slot == kNoSlot ? kNoSlot : first + i * block_size);
-  }
-  scatter_slots({write.cache.unflatten(3, {tiles_per_head, tile}), 4}, chosen,
-                {write.tokens.unflatten(3, {tiles_per_head, tile}), 4});
-}
-
 void write_caches(const Arguments& args, const NewTokens& tokens) {
   const CacheMode mode = cache_mode(args);
   const CacheWrite keys = prepare_write(args, "k_cache", "k_rope", tokens.keys, mode);
@@ -148,7 +128,7 @@ void write_caches(const Arguments& args, const NewTokens& tokens) {
   args.refuse_unread();
   for (const CacheWrite& write : {keys, values}) {
     if (mode.tiled) {
-      write_tiles(write, slots);
+      scatter_tiles(write.cache, slots, write.tokens);
     } else {
       scatter_slots({write.cache, 2}, slots, {write.tokens, 2});
     }

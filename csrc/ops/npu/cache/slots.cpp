@@ -75,6 +75,9 @@ Slots apart_from(const Slots& to, const Slots& from) {
   return {from.tensor.is_alias_of(to.tensor) ? from.tensor.clone() : from.tensor, from.dims};
 }
 
+// A tile is 32 bytes of the chip's dtypes.
+int64_t tile_of(const at::Tensor& cache) { return cache.scalar_type() == at::kChar ? 32 : 16; }
+
 }  // namespace
 
 void scatter_slots(const Slots& to, std::span<const int64_t> chosen, const Slots& from) {
@@ -87,6 +90,28 @@ void gather_slots(const Slots& to, const Slots& from, std::span<const int64_t> c
   const Slots source = apart_from(to, from);
   const SlotCopier copier(to, source);
   for (int64_t i = 0; i < std::ssize(chosen); ++i) copier.copy(i, chosen[i]);
+}
+
+void expect_whole_tiles(std::string_view name, const at::Tensor& cache) {
+  TORCH_CHECK(cache.size(3) % tile_of(cache) == 0, name, " must have a multiple of ",
+              tile_of(cache), " columns in an NZ mode, but has ", cache.size(3));
+}
+
+// The cache's shape does not show the tiles, so each tile is addressed as a slot of its own.
+void scatter_tiles(const at::Tensor& cache, std::span<const int64_t> chosen,
+                   const at::Tensor& tokens) {
+  const int64_t tile = tile_of(cache);
+  const int64_t block_size = cache.size(1);
+  const int64_t tiles_per_head = cache.size(3) / tile;
+  const int64_t tiles = cache.size(2) * tiles_per_head;
+  std::vector<int64_t> places;
+  for (const int64_t slot : chosen) {
+    const int64_t first = slot / block_size * tiles * block_size + slot % block_size;
+    for (int64_t i = 0; i < tiles; ++i)
+      places.push_back(slot == kNoSlot ? kNoSlot : first + i * block_size);
+  }
+  scatter_slots({cache.unflatten(3, {tiles_per_head, tile}), 4}, places,
+                {tokens.unflatten(3, {tiles_per_head, tile}), 4});
 }
 
 }  // namespace softnpu::ops

@@ -28,4 +28,10 @@ void scatter_slots(const Slots& to, std::span<const int64_t> chosen, const Slots
 // to[i] = from[chosen[i]].
 void gather_slots(const Slots& to, const Slots& from, std::span<const int64_t> chosen);
 
+// For a cache [blocks, block_size, heads, width] in an NZ mode, where a block's elements are in the
+// order [heads, width / tile, block_size, tile]. The tokens are [batch, length, heads, width].
+void expect_whole_tiles(std::string_view name, const at::Tensor& cache);
+void scatter_tiles(const at::Tensor& cache, std::span<const int64_t> chosen,
+                   const at::Tensor& tokens);
+
 }  // namespace softnpu::ops

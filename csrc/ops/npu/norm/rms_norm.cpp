@@ -126,6 +126,7 @@ const Registration registration{
                "-> (Tensor, Tensor)",
      .body = rms_norm<true>,
      .gradient = gradient_of_rms_norm<true>(),
+     .namespaces = {"npu", "_C_ascend"},
      .notes = "The weight is `1 + gamma`"},
     {.schema = "npu_rms_norm_backward(Tensor dy, Tensor self, Tensor gamma, Tensor rstd) "
                "-> (Tensor, Tensor)",

@@ -1,0 +1,1 @@
+"""The part of upstream's operator plug-in that clients import by its path."""

@@ -1,0 +1,1 @@
+"""Ascend's transformer library. Its operators are in `torch.ops.atb`."""
