@@ -16,13 +16,14 @@ MAY_INCLUDE = {
     "bridge": {"compat", "core", "runtime", "kernels"},
     "graph": {"compat", "core", "runtime", "bridge"},
     "distributed": {"compat", "core", "runtime", "bridge"},
+    "triton": {"compat", "core", "runtime", "bridge", "graph"},
     "check": {"compat", "core", "runtime", "graph"},
     "ops/shared": _BELOW_OPERATORS,
     "ops/define": _BELOW_OPERATORS | {"ops/shared"},
     "ops/aten": _OPERATOR_TOOLS,
     "ops/npu": _OPERATOR_TOOLS,
     "ops/atb": _OPERATOR_TOOLS | {"ops/npu"},
-    "python": _OPERATOR_TOOLS | {"check"},
+    "python": _OPERATOR_TOOLS | {"check", "triton"},
 }
 # A pattern of code, a pattern of the files that may hold it, and what it is.
 CONFINED = [

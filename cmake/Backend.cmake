@@ -20,12 +20,13 @@ endif()
 
 # All that does not depend on Python, and so is not compiled again for another one.
 add_library(backend OBJECT)
-add_in_batches(backend 20 compat core runtime bridge graph check distributed ops/define ops/shared)
+add_in_batches(backend 20 compat core runtime bridge graph check distributed triton ops/define ops/shared)
 # These sizes keep the rebuild after a change to one operator under half a minute.
 add_in_batches(backend 5 ops/aten)
-add_in_batches(backend 10 ops/npu)
+add_in_batches(backend 10 ops/npu ops/atb)
+join_batches(ops/npu/selection ops/npu/linear_attention ops/npu/parallel ops/atb)
 join_batches(compat core bridge graph)
-join_batches(runtime distributed)
+join_batches(runtime distributed triton)
 join_batches(ops/define ops/shared)
 join_batches(ops/npu ops/npu/training)
 join_batches(ops/npu/activations ops/npu/cache ops/npu/rotary)

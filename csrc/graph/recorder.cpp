@@ -244,7 +244,7 @@ size_t cut_segment() {
 }
 
 Tensors record_kernel(std::string name, const Tensors& inputs,
-                      std::function<Tensors(const Tensors&)> kernel) {
+                      std::function<Tensors(const Tensors&)> kernel, std::vector<size_t> written) {
   const auto to_tensors = [](const Stack& values) {
     Tensors tensors;
     for (const c10::IValue& value : values) tensors.push_back(value.toTensor());
@@ -255,7 +255,7 @@ Tensors record_kernel(std::string name, const Tensors& inputs,
     values.assign(results.begin(), results.end());
   };
   Stack values(inputs.begin(), inputs.end());
-  record({.name = std::move(name), .call = call}, {}, values);
+  record({.name = std::move(name), .call = call}, {.written = std::move(written)}, values);
   return to_tensors(values);
 }
 

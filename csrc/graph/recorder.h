@@ -18,9 +18,11 @@ void end_recording();
 size_t cut_segment();
 
 // For a kernel that runs above the dispatcher's last stop, as a recurrent layer does. Runs it, and
-// records it as one step. It must own what it captures, and write only to its results.
+// records it as one step. It must own what it captures, and write only to its results and to the
+// inputs whose positions are in `written`.
 using Tensors = std::vector<at::Tensor>;
 Tensors record_kernel(std::string name, const Tensors& inputs,
-                      std::function<Tensors(const Tensors&)> kernel);
+                      std::function<Tensors(const Tensors&)> kernel,
+                      std::vector<size_t> written = {});
 
 }  // namespace softnpu::graph

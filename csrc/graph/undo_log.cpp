@@ -121,6 +121,17 @@ void UndoLog::save_bytes(const c10::Storage& storage, const char* begin, size_t 
   });
 }
 
+UndoLog* UndoLog::listening() { return listener; }
+
+void UndoLog::save_bytes(std::shared_ptr<void> hold, std::span<const char> bytes) {
+  // Memory that nothing can hold, as another library's, may be gone before the capture ends.
+  if (!hold || bytes.empty()) return;
+  restorers_.emplace_back(
+      [hold = std::move(hold), to = bytes.data(), old = std::vector(bytes.begin(), bytes.end())] {
+        std::ranges::copy(old, const_cast<char*>(to));
+      });
+}
+
 void UndoLog::undo() {
   const Unseen unseen;
   for (const auto& restore : restorers_ | std::views::reverse) restore();

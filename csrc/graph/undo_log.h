@@ -18,6 +18,9 @@ class UndoLog {
   // For a kernel that writes slots: the log that it must tell of each write to `tensor`, if any.
   static UndoLog* listening_to(const at::Tensor& tensor);
   void save_bytes(const c10::Storage& storage, const char* begin, size_t size);
+  // For one that writes through addresses: the log of the running call, if that is being captured.
+  static UndoLog* listening();
+  void save_bytes(std::shared_ptr<void> hold, std::span<const char> bytes);
 
  private:
   using Geometry = std::tuple<const c10::StorageImpl*, size_t, int64_t, std::vector<int64_t>,

@@ -53,6 +53,22 @@ bool set_lengths(Graph& graph, size_t segment, size_t index, const std::string& 
   return true;
 }
 
+// For a kernel that the dispatcher does not know. It takes the tensors, and returns nothing.
+void record_kernel(std::string name, const graph::Tensors& tensors, std::vector<size_t> written,
+                   py::function kernel) {
+  const std::shared_ptr<py::function> kept(new py::function(std::move(kernel)), [](auto* function) {
+    const py::gil_scoped_acquire gil;
+    delete function;
+  });
+  const auto run = [kept](const graph::Tensors& arguments) {
+    const py::gil_scoped_acquire gil;
+    (*kept)(arguments);
+    return graph::Tensors();
+  };
+  const py::gil_scoped_release without_gil;
+  graph::record_kernel(std::move(name), tensors, run, std::move(written));
+}
+
 }  // namespace
 
 void bind_graphs(py::module_& module) {
@@ -67,8 +83,10 @@ void bind_graphs(py::module_& module) {
       .def("step_names", step_names)
       .def("updatable_steps", updatable_steps)
       .def("set_lengths", set_lengths);
+  module.def("record_kernel", record_kernel);
   module.def("end_recording", graph::end_recording, without_gil);
   module.def("cut_segment", graph::cut_segment, without_gil);
+  module.attr("CAPTURE_KEY") = static_cast<int>(core::kCaptureKey);
   module.def("is_capturing", core::is_recording);
   module.def("refuse_during_capture", core::refuse_during_capture);
 }

@@ -2,10 +2,12 @@
 // torch.
 #include "python/memory.h"
 
+#include <ATen/ops/from_blob.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/utils/pybind.h>
 
+#include "runtime/allocation.h"
 #include "runtime/allocator.h"
 #include "runtime/block_cache.h"
 #include "runtime/pinned_memory.h"
@@ -55,6 +57,17 @@ py::list memory_blocks(c10::DeviceIndex device) {
   return blocks;
 }
 
+// A tensor over these bytes, if they lie in one allocation of a device or of pinned memory.
+std::optional<at::Tensor> bytes_at(uintptr_t address, int64_t size) {
+  const runtime::Allocation allocation = runtime::allocation_at(address);
+  if (!allocation.covers(address, size)) return std::nullopt;
+  auto* data = std::bit_cast<void*>(address);
+  const std::optional<c10::DeviceIndex> index = runtime::device_holding(data);
+  const c10::Device device = index ? c10::Device(c10::kPrivateUse1, *index) : c10::kCPU;
+  return at::from_blob(
+      data, {size}, [allocation](void*) {}, at::dtype(at::kByte).device(device), device);
+}
+
 }  // namespace
 
 void bind_memory(py::module_& module) {
@@ -78,6 +91,7 @@ void bind_memory(py::module_& module) {
   });
   module.def("reset_pinned_peaks", [] { runtime::pinned_allocator().reset_peak_stats(); });
   module.def("reset_pinned_totals", [] { runtime::pinned_allocator().reset_accumulated_stats(); });
+  module.def("bytes_at", bytes_at);
   module.def("place_in", runtime::place_in);
   module.def("placement_of", runtime::placement_of);
 }

@@ -12,6 +12,7 @@
 #include "python/memory.h"
 #include "python/operators.h"
 #include "python/shared_types.h"
+#include "python/triton.h"
 #include "runtime/checkpoint.h"
 #include "runtime/device.h"
 #include "runtime/format.h"
@@ -118,6 +119,7 @@ PYBIND11_MODULE(_C, module) {
   softnpu::python::bind_kernels(module);
   softnpu::python::bind_operators(module);
   softnpu::python::bind_graphs(module);
+  softnpu::python::bind_triton(module);
   softnpu::python::bind_distributed(module);
   softnpu::python::bind_checker(module);
 }

@@ -183,12 +183,21 @@ bool BlockCache::contains(const void* address) {
 std::shared_ptr<void> BlockCache::hold(const void* address) {
   const std::scoped_lock lock(mutex_);
   Block* block = find(address);
-  if (block == nullptr) return nullptr;
+  // A block that is cached already would be cached twice.
+  if (block == nullptr || (block->requested == 0 && block->holds == 0)) return nullptr;
   ++block->holds;
   return {block, [this](Block* held) {
             const std::scoped_lock lock(mutex_);
             if (--held->holds == 0 && held->requested == 0) cache(held);
           }};
+}
+
+Allocation BlockCache::live_allocation(const void* address) {
+  std::shared_ptr<void> held = hold(address);
+  if (!held) return {};
+  auto* block = static_cast<Block*>(held.get());
+  const std::scoped_lock lock(mutex_);
+  return {reinterpret_cast<uintptr_t>(block->data()), block->requested, std::move(held)};
 }
 
 double BlockCache::fraction() {

@@ -9,6 +9,7 @@
 #include <set>
 #include <vector>
 
+#include "runtime/allocation.h"
 #include "runtime/block.h"
 
 namespace softnpu::runtime {
@@ -38,6 +39,8 @@ class BlockCache {
   bool contains(const void* address);
   // Keeps that block from being reused until the result is dropped. Null if there is none.
   std::shared_ptr<void> hold(const void* address);
+  // The bytes that were requested of that block, held. None if it has been freed.
+  Allocation live_allocation(const void* address);
 
   size_t capacity() const { return capacity_; }
   double fraction();

@@ -23,7 +23,7 @@ class PinnedAllocator final : public compat::HostAllocator {
     void* data = c10::alloc_cpu(bytes);
     if (data != nullptr) {
       const std::scoped_lock lock(mutex_);
-      sizes_.emplace(static_cast<const char*>(data), bytes);
+      allocations_[data] = {reinterpret_cast<uintptr_t>(data), bytes, {data, c10::free_cpu}};
       use_.blocks.increase(1);
       use_.bytes.increase(bytes);
     }
@@ -35,7 +35,7 @@ class PinnedAllocator final : public compat::HostAllocator {
     default_copy_data(to, from, bytes);
   }
   bool record_event(void* data, void* /*context*/, c10::Stream /*stream*/) override {
-    return holds(data);
+    return find(data).bytes > 0;
   }
   void empty_cache() override {}
 
@@ -61,11 +61,12 @@ class PinnedAllocator final : public compat::HostAllocator {
     use_.bytes.reset_peak();
   }
 
-  bool holds(const void* address) {
+  Allocation find(const void* address) {
     const std::scoped_lock lock(mutex_);
-    const auto after = sizes_.upper_bound(address);
-    return after != sizes_.begin() &&
-           std::less<>()(address, std::prev(after)->first + std::prev(after)->second);
+    const auto after = allocations_.upper_bound(address);
+    if (after == allocations_.begin()) return {};
+    const Allocation& before = std::prev(after)->second;
+    return before.covers(reinterpret_cast<uintptr_t>(address), 1) ? before : Allocation();
   }
 
  private:
@@ -79,16 +80,15 @@ class PinnedAllocator final : public compat::HostAllocator {
     if (data == nullptr) return;
     PinnedAllocator& self = instance();
     std::unique_lock lock(self.mutex_);
-    const size_t bytes = self.sizes_.extract(static_cast<const char*>(data)).mapped();
+    const Allocation freed = std::move(self.allocations_.extract(data).mapped());
     self.use_.blocks.decrease(1);
-    self.use_.bytes.decrease(bytes);
+    self.use_.bytes.decrease(freed.bytes);
     lock.unlock();
-    notify(&Watcher::unpinned, data, bytes);
-    c10::free_cpu(data);
+    notify(&Watcher::unpinned, data, freed.bytes);
   }
 
   std::mutex mutex_;
-  std::map<const char*, size_t, std::less<>> sizes_;
+  std::map<const void*, Allocation> allocations_;
   PinnedUse use_;
 };
 
@@ -99,6 +99,9 @@ class PinnedAllocator final : public compat::HostAllocator {
 
 compat::HostAllocator& pinned_allocator() { return PinnedAllocator::instance(); }
 PinnedUse pinned_use() { return PinnedAllocator::instance().use(); }
-bool is_pinned(const void* address) { return PinnedAllocator::instance().holds(address); }
+Allocation pinned_allocation(const void* address) {
+  return PinnedAllocator::instance().find(address);
+}
+bool is_pinned(const void* address) { return pinned_allocation(address).bytes > 0; }
 
 }  // namespace softnpu::runtime

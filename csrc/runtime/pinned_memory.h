@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compat/host_allocator.h"
+#include "runtime/allocation.h"
 
 namespace softnpu::runtime {
 
@@ -16,5 +17,7 @@ PinnedUse pinned_use();
 
 // True for any address inside a pinned allocation.
 bool is_pinned(const void* address);
+// That allocation, or an empty one.
+Allocation pinned_allocation(const void* address);
 
 }  // namespace softnpu::runtime
