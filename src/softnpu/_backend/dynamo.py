@@ -1,5 +1,9 @@
 """Describes the device to Dynamo. Loaded right after it."""
 
+import importlib
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch._dynamo.device_interface import (
     CpuInterface,
@@ -59,6 +63,24 @@ for _query in (npu.device_count, npu.get_device_name, npu.get_soc_version):
 # A compiled function's own preamble calls these, which patches/accelerator.py has put in Python.
 for _patched in ("_accelerator_getAccelerator", "_accelerator_getStream", "_get_accelerator"):
     skip_code(getattr(torch._C, _patched).__code__)
+
+
+def _register_backend(name: str, find: Callable[[], Callable[..., Any]]) -> None:
+    """The backend's modules import much of Inductor, so they wait for its first graph."""
+
+    def backend(gm: torch.fx.GraphModule, example_inputs: Any, **options: Any) -> Any:
+        return find()(gm, example_inputs, **options)
+
+    torch._dynamo.register_backend(backend, name)
+
+
+def _graph_mode(module: str) -> Any:
+    return importlib.import_module(f"softnpu._backend.graph_mode.{module}")
+
+
+_register_backend("npu", lambda: _graph_mode("torchair").get_npu_backend())
+_register_backend("npugraph_ex", lambda: _graph_mode("npugraph_ex").get_npu_backend())
+_register_backend("npugraphs", lambda: _graph_mode("npugraph_ex").npugraphs)
 
 register_interface_for_device("npu", NpuInterface)
 for _index in range(npu.device_count()):

@@ -45,10 +45,17 @@ class PythonWrapperCodegen(wrapper.PythonWrapperCodegen):
         assert subgraph_name is not None and parent_wrapper is not None
         return _SubgraphCodegen(subgraph_name, parent_wrapper, partition_signatures)
 
-    def generate_kernel_call(self, *args: Any, **kwargs: Any) -> None:
+    def write_header(self) -> None:
+        """The imports of the generated module."""
+        super().write_header()
+        self.header.writeline("from softnpu._backend.inductor.loops import capturable")
+
+    def generate_kernel_call(self, kernel_name: str, *args: Any, **kwargs: Any) -> None:
         """Write the call of a loop as for the CPU, without a stream."""
         kwargs["device"] = torch.device("cpu")
-        super().generate_kernel_call(*args, **kwargs)
+        types = enumerate(kwargs["arg_types"])
+        written = tuple(position for position, it in types if not it.startswith("const "))
+        super().generate_kernel_call(f"capturable({kernel_name}, {written})", *args, **kwargs)
 
     def make_allocation(self, name: str, device: torch.device, *args: Any, **kwargs: Any) -> str:
         """The line that allocates a buffer, with the device's index spelt out."""

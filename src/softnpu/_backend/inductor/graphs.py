@@ -6,8 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._higher_order_ops.flex_attention import flex_attention
+from torch._higher_order_ops.triton_kernel_wrap import (
+    triton_kernel_wrapper_functional,
+    triton_kernel_wrapper_mutation,
+)
 from torch._inductor import config
-from torch._inductor.compile_fx import compile_fx
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch.utils._pytree import tree_leaves
 
 from softnpu._backend import compat
@@ -22,7 +26,7 @@ SETTINGS: dict[str, Any] = {
     # Likewise a concatenation by masked loads, which does not vectorise.
     "max_complex_pointwise_cat_inputs": 0,
     "max_pointwise_cat_inputs": 0,
-    # There are no launches for mode="reduce-overhead" to save.
+    # Inductor would capture only CUDA's graphs. `compile_and_replay` does it here.
     "triton.cudagraphs": False,
 }
 
@@ -42,16 +46,22 @@ def touches_device(graph: torch.fx.GraphModule) -> bool:
     )
 
 
-def _has_flex_attention(graph: torch.fx.GraphModule) -> bool:
-    return any(node.target is flex_attention for node in _nodes_of(graph))
+def _needs_triton_codegen(graph: torch.fx.GraphModule) -> bool:
+    """Inductor has FlexAttention, and launches a program's kernels, only in code for a GPU."""
+    targets = (flex_attention, triton_kernel_wrapper_mutation, triton_kernel_wrapper_functional)
+    return any(node.target in targets for node in _nodes_of(graph))
 
 
 def compile_graph(
-    graph: torch.fx.GraphModule, inputs: Any, options: dict[str, Any], **region: Any
+    graph: torch.fx.GraphModule,
+    inputs: Any,
+    options: dict[str, Any],
+    compile_and_replay: Any,
+    **region: Any,
 ) -> Any:
     """Run Inductor with the user's `options`, and with `SETTINGS` over them."""
-    if _has_flex_attention(graph):
-        return graph.forward  # Inductor has only Triton's kernels for it on other devices
+    if _needs_triton_codegen(graph):
+        return graph.forward
     # An older Inductor lacks some of the optimizations, and so their switches.
     settings = {name: value for name, value in SETTINGS.items() if hasattr(config, name)}
     # Inductor's cache must not outlive a release.
@@ -59,10 +69,14 @@ def compile_graph(
     settings[key] = getattr(config, key) | {"softnpu": __version__}
     with config.patch(options):
         table = decompositions.table()
-    return compile_fx(
-        graph,
-        inputs,
-        config_patches=options | settings,
-        decompositions=table,
-        **region,
-    )
+        replays = config.triton.cudagraphs
+    # A hit in AOTAutograd's cache would pass `inner_compile` by.
+    with torch._functorch.config.patch({"enable_autograd_cache": False} if replays else {}):
+        return compile_fx(
+            graph,
+            inputs,
+            inner_compile=compile_and_replay if replays else compile_fx_inner,
+            config_patches=options | settings,
+            decompositions=table,
+            **region,
+        )

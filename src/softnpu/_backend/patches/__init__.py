@@ -50,6 +50,8 @@ def apply() -> None:
     fake_tensors.register_rules()
     fake_tensors.give_convolutions_the_kernel_s_strides()
     compiler.compile_device_graphs_with_our_settings()
+    compiler.let_dynamo_trace_triton_launches()
+    compiler.let_graphs_capture_inside_higher_order_operators()
 
     register_hccl()
     torch.distributed.is_hccl_available = is_hccl_available  # type: ignore[attr-defined]
