@@ -16,7 +16,7 @@ CXX_FILES := $(shell find csrc -name '*.cpp' -o -name '*.h')
 BUILD_INPUTS := $(CXX_FILES) CMakeLists.txt $(wildcard cmake/*.* packaging/*) \
                 $(shell find csrc src -type d -not -name __pycache__ -o -name CMakeLists.txt -o -name "*.cmake")
 
-.PHONY: build wheels demo test test-arm fuzz conformance clients sanitize bench docs lint tidy format hooks clean
+.PHONY: build wheels demo test test-arm fuzz conformance clients serving sanitize bench docs lint tidy format hooks clean
 
 build: .venv/.built
 
@@ -50,6 +50,12 @@ conformance: $(BUILT)
 # make clients ARGS="-k timm"
 clients: build .venv/.wheels-tools .venv/.clients-tools .venv/.clients-apart
 	python -m pytest tests/clients --npu-check $(ARGS)
+
+# vLLM and vllm-ascend on the device, under the checker, in an environment of their own.
+# make serving ARGS="-k qwen3"; with TORCH=2.10, their releases for that torch
+SERVING := .venv/vllm$(TORCH)
+serving: $(SERVING)/.installed
+	PATH=$(CURDIR)/$(SERVING)/bin:$$PATH python -m pytest tests/serving $(ARGS)
 
 # The whole package, cross-compiled, on two emulated processors. tools/arm.sh says what it needs.
 test-arm: .venv/.tools
@@ -109,6 +115,21 @@ clean:
 .venv/.clients-apart: .venv/.tools
 	rm -rf .venv/apart
 	$(BIN)/pip install --quiet --no-deps --target .venv/apart --python-version 3.11 --group apart
+	touch $@
+
+# It gets a copy of the backend that is already built.
+.venv/vllm/.softnpu: .venv/.built
+	test -x $(@D)/bin/python || python -m venv $(@D)
+	pip --python $(@D)/bin/python install --quiet --group serving torch==2.13.0
+	pip --python $(@D)/bin/python install --quiet --no-deps --editable . \
+	    --config-settings=cmake.define.SOFTNPU_BACKENDS=$$(echo $(CURDIR)/.venv/lib/*/site-packages/softnpu/_compiled)
+	touch $@
+
+.venv/vllm2%/.softnpu: .venv/.built .venv/.wheels-tools
+	python -m tools.beside --group serving $(TORCH) -m venv --system-site-packages $(@D)
+
+$(SERVING)/.installed: src/softnpu/_install/vllm.py | $(SERVING)/.softnpu
+	$(SERVING)/bin/python -m softnpu install-vllm
 	touch $@
 
 .venv/.built: .venv/.tools $(BUILD_INPUTS)

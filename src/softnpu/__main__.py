@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
 from softnpu._backend import load
-from softnpu._install import build, record
+from softnpu._install import build, record, stand_ins, vllm
 from softnpu._version import __version__
 from softnpu.checker import command
 
@@ -52,6 +52,12 @@ _COMMANDS = {
     ),
     "build": _Command("compile a backend for the torch in use", build.add_arguments, build.run),
     "pin": _Command("stand in for a pinned version of torch-npu", record.add_arguments, record.pin),
+    "stand-ins": _Command(
+        "add stand-ins for fla_npu and npu-smi", stand_ins.add_arguments, stand_ins.run
+    ),
+    "install-vllm": _Command(
+        "install vLLM and vllm-ascend, with the stand-ins", lambda _: None, vllm.run
+    ),
 }
 
 
