@@ -1,5 +1,7 @@
 """Lowers constants, casts, comparisons and the other operations on each element."""
 
+from dataclasses import replace
+
 from softnpu import _C
 from softnpu._backend.triton.assembly import INTEGER, Assembly, Value
 from softnpu._backend.triton.ttir import Operation, Type
@@ -81,6 +83,8 @@ def elementwise(code: Assembly, operation: Operation, operands: list[Value]) -> 
         case "mulhiui" if kind.bits < 64:
             product = code.map("muli", INTEGER, *operands)
             return code.map("shrui", kind, product, code.constant(kind.bits))
+        case "negf":
+            return code.map("mulf", kind, first, code.constant(-1, replace(kind, shape=())))
         case "clampf":
             propagates_nan = operation.integers("propagateNan") != [0]
             most, least = ("maximumf", "minimumf") if propagates_nan else ("maxnumf", "minnumf")
