@@ -106,10 +106,12 @@ def test_shapes_past_the_limit_run_without_a_capture():
     assert results == [1, 5]
 
 
-def test_a_graph_with_work_on_the_host_is_not_captured_by_npugraphs():
-    compiled = torch.compile(lambda x, step: x + step, backend="npugraphs")
-    x = torch.zeros(2, device="npu")
-    assert [compiled(x, torch.tensor(it))[0].item() for it in (1.0, 2.0)] == [1, 2]
+@pytest.mark.parametrize("backend", ["npugraphs", "npugraph_ex"])
+@pytest.mark.parametrize("on_host", [torch.tensor, float])
+def test_an_input_on_the_host_may_change(backend, on_host):
+    compiled = torch.compile(lambda x, step: x + step, backend=backend)
+    x, steps = torch.zeros(2, device="npu"), [1.0, 2.0, 3.0, 2.0]
+    assert [compiled(x, on_host(it))[0].item() for it in steps] == steps
 
 
 def test_a_program_s_own_capture_records_inductor_s_loops():

@@ -86,9 +86,11 @@ def _copy_of(tensor: Tensor) -> Tensor:
 
 
 def _form_of(value: Any) -> Hashable:
-    if isinstance(value, Tensor):
-        return value.shape, value.stride(), value.dtype, value.device
-    return value  # type: ignore[no-any-return]
+    """All that a capture fixes, which includes the values of numbers and of the host's tensors."""
+    if not isinstance(value, Tensor):
+        return value  # type: ignore[no-any-return]
+    contents = _extent(value).view(torch.uint8).numpy().tobytes() if value.is_cpu else None
+    return value.shape, value.stride(), value.dtype, value.device, contents
 
 
 @dataclass
