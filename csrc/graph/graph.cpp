@@ -16,6 +16,7 @@ namespace {
 // False if the buffer has no memory at present.
 bool find_memory(Buffer& buffer) {
   if (!buffer.in_use) buffer.in_use = buffer.original.lock();
+  if (!buffer.in_use) buffer.in_use = buffer.held;
   return static_cast<bool>(buffer.in_use);
 }
 
@@ -59,9 +60,13 @@ at::Tensor Place::view() const {
   TORCH_CHECK(at::detail::computeStorageNbytes(sizes, strides, dtype.itemsize(), offset) <=
                   buffer->in_use.nbytes(),
               "The graph cannot be replayed: a storage that it uses has shrunk since the capture.");
-  const c10::DispatchKeySet keys(buffer->device.is_cpu() ? c10::DispatchKey::CPU
-                                                         : c10::DispatchKey::PrivateUse1);
-  auto impl = c10::make_intrusive<c10::TensorImpl>(c10::Storage(buffer->in_use), keys, dtype);
+  return view_in(buffer->in_use);
+}
+
+at::Tensor Place::view_in(c10::Storage storage) const {
+  const c10::DispatchKeySet keys(storage.device().is_cpu() ? c10::DispatchKey::CPU
+                                                           : c10::DispatchKey::PrivateUse1);
+  auto impl = c10::make_intrusive<c10::TensorImpl>(std::move(storage), keys, dtype);
   impl->set_sizes_and_strides(sizes, strides, offset);
   impl->_set_conj(is_conj);
   impl->_set_neg(is_neg);

@@ -18,6 +18,12 @@ inline constexpr const char* kReplayRecord = "NPUGraph::replay";
 
 using torch::jit::Stack;
 
+// The capture that made a storage. Captures are numbered in the order in which they begin.
+struct Origin {
+  int64_t pool = 0;
+  size_t capture = 0;
+};
+
 // A storage, as a graph knows it. One that was made during the capture is held weakly: once the
 // program lets go of it, it takes memory only between its first and last step of a replay.
 struct Buffer {
@@ -26,7 +32,8 @@ struct Buffer {
   c10::weak_intrusive_ptr<c10::StorageImpl> original;
   c10::Device device;
   size_t bytes;
-  c10::Storage held;    // the original, if it came from outside
+  Origin origin;
+  c10::Storage held;    // the original, if it came from outside; or its weak twin in a pool
   c10::Storage in_use;  // during a replay
   size_t last_step = 0;
 };
@@ -36,6 +43,7 @@ struct Place {
   Place(std::shared_ptr<Buffer> buffer, const at::Tensor& tensor);
 
   at::Tensor view() const;
+  at::Tensor view_in(c10::Storage storage) const;
   void store(const at::Tensor& result, std::string_view op) const;
 
   std::shared_ptr<Buffer> buffer;
@@ -82,6 +90,8 @@ struct Graph {
   std::vector<std::vector<Step>> segments;
   std::vector<std::shared_ptr<RandomSource>> random_sources;
   std::unordered_map<const c10::StorageImpl*, std::weak_ptr<Buffer>> buffers;
+  std::vector<std::shared_ptr<Buffer>>
+      results;  // what the program still held when the capture ended
   size_t steps_recorded = 0;
 };
 

@@ -9,6 +9,7 @@
 #include "compat/dispatcher.h"
 #include "core/capture.h"
 #include "graph/operators.h"
+#include "graph/pool.h"
 #include "graph/undo_log.h"
 #include "runtime/device.h"
 #include "runtime/generator.h"
@@ -29,8 +30,8 @@ const c10::StorageImpl* identity(const at::Tensor& tensor) {
 
 class Recorder {
  public:
-  Recorder(std::shared_ptr<Graph> graph, std::optional<size_t> updated_segment)
-      : graph_(std::move(graph)), updated_segment_(updated_segment) {
+  Recorder(std::shared_ptr<Graph> graph, Origin origin, std::optional<size_t> updated_segment)
+      : graph_(std::move(graph)), origin_(origin), updated_segment_(updated_segment) {
     // From the start, because the program may rewind these before their first draw.
     for (c10::DeviceIndex device = 0; device < runtime::device_count(); ++device)
       source_of(runtime::default_generator(device));
@@ -79,8 +80,12 @@ class Recorder {
     } else {
       graph_->segments = std::move(segments_);
       graph_->random_sources = sources_;
+      for (const auto& [storage, buffer] : created_) {
+        if (!buffer->original.expired()) graph_->results.push_back(buffer);
+      }
     }
     created_.clear();
+    if (!updated_segment_) forget_dropped_results();
     std::erase_if(graph_->buffers, [](const auto& entry) { return entry.second.expired(); });
   }
 
@@ -129,6 +134,8 @@ class Recorder {
       std::optional<Place>& place = step.outputs.emplace_back();
       if (!has_memory(tensor) || given.contains(identity(tensor))) return;
       place.emplace(created_[identity(tensor)] = buffer_of(tensor), tensor);
+      place->buffer->origin = origin_;
+      if (!updated_segment_) register_result(place->buffer);
       any = true;
     });
     return any;
@@ -149,7 +156,7 @@ class Recorder {
         // The chip takes the values of host tensors when it launches the kernel.
         if (tensor.is_cpu() && !shared && !known_buffer(tensor)) return tensor.detach().clone();
         place.emplace(buffer_of(tensor), tensor);
-        if (!created_.contains(identity(tensor))) place->buffer->held = tensor.storage();
+        if (!created_.contains(identity(tensor))) place->buffer->held = keeper_of(tensor.storage());
         return at::Tensor();
       });
     }
@@ -167,6 +174,7 @@ class Recorder {
   }
 
   std::shared_ptr<Graph> graph_;
+  Origin origin_;
   std::optional<size_t> updated_segment_;
   std::vector<std::vector<Step>> segments_{1};
   std::vector<std::shared_ptr<RandomSource>> sources_;
@@ -207,7 +215,7 @@ void record_operator(const c10::OperatorHandle& op, c10::DispatchKeySet keys, St
   std::ranges::move(values, std::back_inserter(*stack));
 }
 
-void begin(std::shared_ptr<Graph> graph, std::optional<size_t> updated_segment) {
+void begin(std::shared_ptr<Graph> graph, Origin origin, std::optional<size_t> updated_segment) {
   // On first use, so that other programs' dispatch tables stay as they are.
   [[maybe_unused]] static const torch::Library* library = [] {
     auto* all = new torch::Library(torch::Library::IMPL, "_", kCaptureKey, __FILE__, __LINE__);
@@ -217,17 +225,19 @@ void begin(std::shared_ptr<Graph> graph, std::optional<size_t> updated_segment) 
   TORCH_CHECK(!core::is_capturing(), "A capture is already under way, and captures cannot nest.");
   const std::scoped_lock lock(recorder_mutex);
   TORCH_CHECK(recorder == nullptr, "Another thread is capturing a graph; only one can at a time.");
-  recorder = new Recorder(std::move(graph), updated_segment);
+  recorder = new Recorder(std::move(graph), origin, updated_segment);
   c10::impl::tls_set_dispatch_key_included(kCaptureKey, true);
 }
 
 }  // namespace
 
-void begin_capture(std::shared_ptr<Graph> graph) { begin(std::move(graph), std::nullopt); }
+void begin_capture(std::shared_ptr<Graph> graph, int64_t pool) {
+  begin(std::move(graph), next_capture(pool), std::nullopt);
+}
 
 void begin_update(std::shared_ptr<Graph> graph, size_t segment) {
   TORCH_CHECK(segment < graph->segments.size(), "The task group's graph holds no capture.");
-  begin(std::move(graph), segment);
+  begin(std::move(graph), {}, segment);
 }
 
 void end_recording() {

@@ -9,7 +9,7 @@
 namespace softnpu::graph {
 
 // One recording at a time, in the whole process. It ends on the thread that began it.
-void begin_capture(std::shared_ptr<Graph> graph);
+void begin_capture(std::shared_ptr<Graph> graph, int64_t pool);
 // The recording replaces one segment of a graph that is already captured.
 void begin_update(std::shared_ptr<Graph> graph, size_t segment);
 void end_recording();

@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "core/capture.h"
+#include "graph/pool.h"
 #include "graph/recorder.h"
 
 namespace softnpu::python {
@@ -84,6 +85,7 @@ void bind_graphs(py::module_& module) {
       .def("updatable_steps", updatable_steps)
       .def("set_lengths", set_lengths);
   module.def("record_kernel", record_kernel);
+  module.def("weak_reference", graph::weak_reference);
   module.def("end_recording", graph::end_recording, without_gil);
   module.def("cut_segment", graph::cut_segment, without_gil);
   module.attr("CAPTURE_KEY") = static_cast<int>(core::kCaptureKey);

@@ -7,6 +7,7 @@ from torch import Stream, Tensor
 from softnpu._backend import hccl as _distributed_c10d
 from softnpu._backend.npu import graphs, streams
 from softnpu._backend.npu._options import _values
+from softnpu._C import weak_reference as _weak_reference
 
 sys.modules[f"{__name__}._distributed_c10d"] = _distributed_c10d
 _NPUTaskGroupHandle = graphs._TaskGroup
@@ -27,6 +28,6 @@ def _npu_getOption(name: str) -> bytes | None:
 def _weak_ref_tensor(tensor: Tensor) -> Tensor:
     """A tensor over the same memory, for a graph's results.
 
-    Upstream's does not own it and relies on the graph's pool. There are no pools here, so it does.
+    Once the tensors that own that memory are gone, later captures in the same pool may use it too.
     """
-    return tensor.detach()
+    return _weak_reference(tensor.detach())

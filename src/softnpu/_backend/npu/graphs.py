@@ -33,7 +33,7 @@ _pool_numbers = itertools.count(1)
 
 
 def graph_pool_handle() -> Pool:
-    """A name for a pool. All graphs take their temporary memory from the device's one cache."""
+    """A name for a pool, whose graphs share the memory of results that nobody owns."""
     return 0, next(_pool_numbers)
 
 
@@ -57,7 +57,7 @@ class NPUGraph:
         if stream.stream_id == 0:
             raise RuntimeError("A graph must be captured on a non-default stream.")
         capture = _Capture(stream, pool or graph_pool_handle())
-        capture.steps.begin_capture()
+        capture.steps.begin_capture(hash(capture.pool))
         self._capture = _Recording.capture = capture
         _replays.start_listening(capture.gates)
 
