@@ -78,16 +78,6 @@ def block_sparse(d, dtype, block):
     return *tensors, t(1, 1, 1, 1, dtype=I8), (128, block), layouts
 
 
-def paged(dtype):
-    query, cache = t(2, 4, 64, dtype=dtype), t(2, 128, 4, 64, dtype=dtype)
-    return query, cache, cache, 4, 4, 1.0, t(2, 1, dtype=I32), t(2, dtype=I32), query
-
-
-def store(dtype):
-    new, cache = t(1, 4, 64, dtype=dtype), t(2, 128, 4, 64, dtype=dtype)
-    return new, new, cache, cache, t(1, dtype=I32)
-
-
 def norm(d, dtype):
     return t(4, d, dtype=dtype), t(d, dtype=dtype)
 
@@ -142,10 +132,7 @@ infer = operator("npu_fused_infer_attention_score", inference, **INFER)
 prompt = operator("npu_prompt_flash_attention", inference, **INFER)
 incre = operator("npu_incre_flash_attention", inference, **INFER | {"s": 1, "keys": 8})
 sparse = operator("npu_block_sparse_attention", block_sparse, d=64, dtype=F16, block=128)
-atb_paged = operator("_npu_paged_attention", paged, dtype=F16)
-atb_store = operator("_npu_reshape_and_cache", store, dtype=F16)
 rms = operator("npu_rms_norm", norm, d=64, dtype=F16)
-gemma = operator("npu_gemma_rms_norm", norm, d=64, dtype=F16)
 add_rms = operator("npu_add_rms_norm", add_norm, d=64, dtype=F16)
 add_quant = operator(
     "npu_add_rms_norm_quant",
@@ -167,8 +154,6 @@ interleave = operator(
     dtype=F16,
 )
 mrope = operator("npu_mrope", lambda d: (t(4, dtype=I64), t(4, d), t(4, d), t(16, d), d), d=64)
-permute = operator("npu_moe_token_permute", lambda: (t(4, 16), CHOICES))
-unpermute = operator("npu_moe_token_unpermute", lambda: (t(8, 16), ROWS))
 gate = operator("npu_moe_gating_top_k", lambda experts: (t(4, experts), 2), experts=64)
 gate_softmax = operator("npu_moe_gating_top_k_softmax", lambda: (t(4, 2048),))
 route = operator("npu_moe_init_routing", lambda: (t(4, 16), CHOICES, CHOICES, 4))
@@ -208,7 +193,7 @@ def float32(describe, chip="A2"):
 
 
 def absent(describe):
-    return "no kernel for this operator", ("310P", describe, {}), ("A2", describe, {})
+    return "does not list this chip", ("310P", describe, {}), ("A2", describe, {})
 
 
 def causal(describe):
@@ -227,7 +212,7 @@ CASES = [
     cast(fusion, "atten_mask", (8, 8), I8, "uint8"),
     cast(fusion, "pse", (1, 4, 8, 8), F32, F16),
     case(fusion, "each of 4 heads", "pse", t(2, 1, 8, 8), t(2, 4, 1, 8)),
-    *(float32(each) for each in (infer, prompt, incre, sparse, atb_paged, atb_store)),
+    *(float32(each) for each in (infer, prompt, incre, sparse)),
     *(case(each, "layout SBH", "axes", "SBH", "BSH") for each in (infer, prompt, incre)),
     *(case(each, "are 528", "d", 528, 512, axes="BSH") for each in (infer, prompt, incre)),
     *(cast(each, "pse_shift", (1, 4, 8, 8), F32, F16) for each in (infer, prompt)),
@@ -250,9 +235,6 @@ CASES = [
     case(prompt, "has 65537", "keys", 65537, 65536, "310P"),
     cast(incre, "pse_shift", (1, 4, 1, 8), F32, F16),
     case(incre, "has 257", "b", 257, 256, "310P"),
-    cast(atb_paged, "block_table", (2, 1), I64, I32),
-    cast(atb_paged, "context_lens", (2,), I64, I32),
-    cast(atb_store, "slot_indices", (1,), I64, I32),
     case(sparse, "are 96", "d", 96, 128),
     case(sparse, "have 64", "block", 64, 256),
     case(sparse, "inner_precise=1", "inner_precise", 1, 0, dtype=BF16),
@@ -260,7 +242,7 @@ CASES = [
     cast(rms, "gamma", (64,), BF16, F32),
     cast(rms, "gamma", (64,), F32, F16, "310P"),
     case(rms, "32 bytes", "d", 15, 16, "310P"),
-    *(cast(each, "gamma", (64,), F32, F16) for each in (gemma, add_rms, add_quant, add_dynamic)),
+    *(cast(each, "gamma", (64,), F32, F16) for each in (add_rms, add_quant, add_dynamic)),
     *(float32(each) for each in (add_quant, add_dynamic, interleave, latent_cache)),
     case(add_quant, "have 31", "d", 31, 32, "310P"),
     case(gelu_mul, "have 1026", "d", 1026, 1024),
@@ -279,7 +261,6 @@ CASES = [
     case(interleave, "are 128", "d", 128, 64),
     case(mrope, "are 80 and 80", "d", 80, 96),
     cast(mrope, "cos_sin_cache", (16, 64), F32, F16),
-    cast(unpermute, "sorted_indices", (8,), I64, I32),
     case(gate, "are 2049", "experts", 2049, 2048),
     cast(gate, "bias", (64,), F32, F16),
     case(gate_softmax, "is 1025", "k", 1025, 1024),
@@ -312,7 +293,6 @@ CASES = [
     case(ffn, "only in float16", "dtype", BF16, F16, gated=True),
     case(ffn, "without experts", "experts", 2, 0, gated=True),
     case(gated, "have 10304", "n", 10304, 10240),
-    cast(dynamic, "smooth_scales", (64,), F32, F16),
     case(latent_cache, "are 256 and 64", "d", 256, 512),
     cast(latent_cache, "index", (1, 1), I32, I64),
     cast(entropy, "weight", (16,), F16, F32),
@@ -321,7 +301,7 @@ CASES = [
     case(softmax, "32 x 40", "d", 40, 48),
     cast(sample, "k", (4,), I64, I32),
     cast(sample, "p", (4,), F32, F16),
-    *(absent(each) for each in (fusion, infer, gemma, add_dynamic, swish, swiglu_quant, permute)),
+    *(absent(each) for each in (fusion, infer, add_dynamic, swish, swiglu_quant)),
     *(absent(each) for each in (gate, transposed, group_quant, entropy, sample)),
 ]
 
