@@ -1,6 +1,6 @@
 """Tokens a second of `vllm serve` on the device, and of transformers' `generate` on the CPU.
 
-It runs in the environment of `make serving`: .venv/vllm/bin/python -m benchmarks.serving
+Activate .venv/vllm, the environment of `make serving`, and run: python -m benchmarks.serving
 """
 
 import statistics

@@ -18,7 +18,7 @@ def running_server(folder, launcher=()):
     """Yields a client, once the server answers."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    options = ["--dtype=float16", "--max-num-seqs=16", "--host=127.0.0.1", f"--port={port}"]
+    options = ["--dtype=float16", "--host=127.0.0.1", f"--port={port}"]
     command = [*launcher, "vllm", "serve", MODEL, *options]
     client = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0)
     with subprocess.Popen(command, env=environment_in(folder)) as server:
