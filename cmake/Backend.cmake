@@ -18,6 +18,9 @@ else()
   target_link_libraries(torch INTERFACE OpenMP::OpenMP_CXX)
 endif()
 
+# Ninja starts targets in the order of their declaration. Were this long unit last, it would end alone.
+Python_add_library(_C MODULE WITH_SOABI)
+
 # All that does not depend on Python, and so is not compiled again for another one.
 add_library(backend OBJECT)
 add_in_batches(backend 20 compat core runtime bridge graph check distributed triton ops/define ops/shared)
@@ -34,7 +37,6 @@ join_batches(ops/npu/norm ops/npu/quant)
 target_link_libraries(backend PUBLIC options torch)
 target_precompile_headers(backend PRIVATE <ATen/core/Tensor.h> <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
 
-Python_add_library(_C MODULE WITH_SOABI)
 target_include_directories(_C SYSTEM BEFORE PRIVATE ${SOFTNPU_PYBIND11})
 add_in_batches(_C 20 python)
 target_precompile_headers(_C REUSE_FROM backend)
