@@ -52,10 +52,11 @@ clients: build .venv/.wheels-tools .venv/.clients-tools .venv/.clients-apart
 	python -m pytest tests/clients --npu-check $(ARGS)
 
 # vLLM and vllm-ascend on the device, under the checker, in an environment of their own.
-# make serving ARGS="-k qwen3"; with TORCH=2.10, their releases for that torch
+# make serving ARGS="-k qwen3"; with TORCH=2.10, their releases for that torch.
+# The tests need no plugin, and those of packages that vLLM's pins have shadowed do not load.
 SERVING := .venv/vllm$(TORCH)
 serving: $(SERVING)/.installed
-	PATH=$(CURDIR)/$(SERVING)/bin:$$PATH python -m pytest tests/serving $(ARGS)
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PATH=$(CURDIR)/$(SERVING)/bin:$$PATH python -m pytest tests/serving $(ARGS)
 
 # The whole package, cross-compiled, on two emulated processors. tools/arm.sh says what it needs.
 test-arm: .venv/.tools

@@ -22,6 +22,9 @@ _LEFT_OUT = re.compile(
     r"torch.*|triton.*|mindie.*|memfabric.*|memcache.*|cmake|pybind11|pandas-stubs|pip|setuptools.*"
     r"|arctic-inference|fastokens"
 )
+# vllm-ascend 0.27 asks for a FastAPI that vLLM's other requirements rule out, and pip then settles
+# on one from 2018.
+_FIRST_COUNTS = {"fastapi"}
 _TRITON = "triton==3.6.0"  # the release that vllm-ascend's kernels are written for
 # The last release that imports without its compiled part, which on PyPI needs CUDA's torch.
 _PLAIN_TORCHVISION = "torchvision==0.16.2"
@@ -39,7 +42,7 @@ def _from_source(name: str, version: str, **variables: str) -> None:
 
 
 def _requirements(*packages: str) -> list[str]:
-    """Where two packages name the same one, the later package's versions count."""
+    """Where two packages name the same one, the later one's versions count, as a rule."""
     by_name: dict[str, list[str]] = {}
     extras = []
     for package in packages:
@@ -49,7 +52,7 @@ def _requirements(*packages: str) -> list[str]:
             if not _LEFT_OUT.fullmatch(name) and "extra ==" not in requirement:
                 own.setdefault(name, []).append(requirement)
                 extras += re.findall(r"^[\w.-]+\[.*?\]", requirement)
-        by_name |= own
+        by_name |= {name: own[name] for name in own if name not in _FIRST_COUNTS & by_name.keys()}
     return extras + [requirement for own in by_name.values() for requirement in own]
 
 

@@ -1,1 +1,1 @@
-"""Stand-ins for packages and programs that exist only beside the chip. They are opt-in."""
+"""What lets clients run without the packages and programs that exist only beside the chip."""
