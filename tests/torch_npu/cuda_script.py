@@ -66,6 +66,9 @@ def device_module():
     assert torch.cuda.default_generators[1].device == SECOND
     assert isinstance(torch.cuda.Event(), torch.Event)
     assert torch.Event("cuda").device.type == "npu"
+    properties = torch.cuda.get_device_properties("cuda:1")
+    assert (properties.major, properties.minor) == torch.cuda.get_device_capability() == (8, 0)
+    assert properties.uuid == torch.npu.get_device_properties(1).uuid
 
 
 def generators():
@@ -134,6 +137,9 @@ def compilers():
     assert torch.jit.script(shift)(torch.ones(2).cuda()).tolist() == [2, 2]
     moved = torch.compile(move, backend="aot_eager", fullgraph=True)(torch.ones(2))
     assert moved.device == FIRST and moved.tolist() == [3, 3]
+    weight = torch.ones(2, 2, device="cuda", requires_grad=True)
+    torch.compile(lambda w: (w @ w).relu().sum())(weight).backward()
+    assert weight.grad.tolist() == [[4, 4], [4, 4]]
 
 
 if __name__ == "__main__":

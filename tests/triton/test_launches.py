@@ -111,6 +111,29 @@ def test_asking_for_the_target_does_not_start_the_device():
     """)
 
 
+TRANSFER = "from torch_npu.contrib import transfer_to_npu"
+
+
+@pytest.mark.parametrize(
+    ("imports", "environment"),
+    [
+        (f"import triton; {TRANSFER}", {}),
+        (TRANSFER, {}),
+        ("import triton", {"TORCH_TRANSFER_TO_NPU": "1"}),
+    ],
+)
+def test_a_cuda_script_launches_on_the_device(imports, environment):
+    code = f"""
+        {imports}
+        import torch
+        from tests.triton.test_launches import fill
+        out = torch.zeros(6, device="cuda")
+        fill[(1,)](out, 1)
+        print(out.device, out.int().tolist())
+    """
+    assert run_python(code, **environment).stdout == "npu:0 [0, 1, 1, 1, 1, 0]\n"
+
+
 def test_without_a_device_triton_has_no_driver_of_ours():
     run_python(
         """

@@ -26,6 +26,8 @@ SETTINGS: dict[str, Any] = {
     # Likewise a concatenation by masked loads, which does not vectorise.
     "max_complex_pointwise_cat_inputs": 0,
     "max_pointwise_cat_inputs": 0,
+    # It times products whose operands say `is_cuda`, as ours do under `transfer_to_npu`.
+    "shape_padding": False,
     # Inductor would capture only CUDA's graphs. `compile_and_replay` does it here.
     "triton.cudagraphs": False,
 }

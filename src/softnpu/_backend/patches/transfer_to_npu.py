@@ -4,6 +4,7 @@ Where torch has one inner function behind many public ones, that one is changed,
 which were imported earlier follow too.
 """
 
+import dataclasses
 import functools
 import re
 import sys
@@ -17,6 +18,7 @@ from torch.utils._device import DeviceContext, _device_constructors
 
 import softnpu._backend.npu as npu
 from softnpu._backend.hccl import is_hccl_available
+from softnpu._backend.import_hook import import_after
 from softnpu._C import ProcessGroupHCCL
 
 _CUDA_NAME = re.compile(r"cuda(:\d+)?|torch\.cuda\.\w+Tensor")
@@ -139,6 +141,25 @@ def _transfer_checkpoints() -> None:
     _assign(serialization, _get_restore_location=translated_restorer_for)
 
 
+def _capability(device: torch.types.Device = None) -> tuple[int, int]:
+    """The chip has none, but torch's own code compares the answer. 8.0 means bf16, but no fp8."""
+    return npu.get_device_capability(device) or (8, 0)
+
+
+class _CudaDeviceProperties(npu._device._NPUDeviceProperties):
+    @property
+    def gcnArchName(self) -> str:
+        """The name, as on NVIDIA's GPUs. Inductor reads it where torch was built without CUDA."""
+        return self.name
+
+
+@functools.wraps(npu.get_device_properties)
+def _properties(*args: Any, **kwargs: Any) -> _CudaDeviceProperties:
+    fields = dataclasses.asdict(npu.get_device_properties(*args, **kwargs))
+    fields["major"], fields["minor"] = _capability()
+    return _CudaDeviceProperties(**fields)
+
+
 def _transfer_device_module() -> None:
     npu._device._accepted_types.add("cuda")
     for name in npu.__all__:
@@ -146,11 +167,7 @@ def _transfer_device_module() -> None:
         for module in (torch.cuda, torch.cuda.memory, torch.cuda.random):
             if hasattr(module, cuda_name):
                 setattr(module, cuda_name, getattr(npu, name))
-    # The chip has none, but torch's own code indexes the answer. 8.0 means bf16, but no fp8.
-    _assign(
-        torch.cuda,
-        get_device_capability=lambda device=None: npu.get_device_capability(device) or (8, 0),
-    )
+    _assign(torch.cuda, get_device_capability=_capability, get_device_properties=_properties)
     for name in ("mark", "range_end", "range_pop", "range_push", "range_start"):
         setattr(torch.cuda.nvtx, name, getattr(npu.mstx, name))
     activities = torch.profiler.ProfilerActivity
@@ -209,3 +226,4 @@ def redirect_cuda() -> None:
     _transfer_device_module()
     _transfer_mixed_precision()
     _transfer_distributed()
+    import_after("triton.backends.nvidia.driver", "softnpu._backend.patches.transfer_triton")
