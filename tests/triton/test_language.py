@@ -142,3 +142,33 @@ def test_random_numbers_are_uniform_and_follow_their_seed():
     assert draws[0].equal(draws[1]) and not draws[0].equal(draws[2])
     # Kolmogorov and Smirnov's bound, for a level of 0.001.
     assert (draws.sort().values.cpu() - torch.linspace(0, 1, 4096)).abs().max() < 1.95 / 64
+
+
+@triton.jit
+def convert(x, out, MODE: tl.constexpr):
+    places = tl.arange(0, 8)
+    values = tl.load(x + places)
+    tl.store(out + places, values.cast(out.dtype.element_ty, overflow_mode=MODE))
+
+
+@pytest.mark.parametrize("target", [torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64])
+@pytest.mark.parametrize(
+    "source", [torch.float16, torch.bfloat16, torch.float32, torch.int8, torch.uint8, torch.int64]
+)
+def test_a_saturating_cast_clamps_to_the_type_s_range(source, target):
+    ends = torch.finfo(source) if source.is_floating_point else torch.iinfo(source)
+    middle = torch.tensor([-300.0, -1.5, 0, 126.5, 128, 40000]).clamp(ends.min, ends.max)
+    x = torch.cat([torch.tensor([ends.min, ends.max], dtype=source), middle.to(source)])
+    out = torch.empty(8, dtype=target, device="npu")
+    convert[(1,)](x.npu(), out, "saturate")
+    limits = torch.iinfo(target)
+    assert out.tolist() == [min(max(int(value), limits.min), limits.max) for value in x.tolist()]
+
+
+def test_a_truncating_cast_wraps_and_other_modes_are_refused():
+    x, out = torch.arange(124, 132).npu(), torch.empty(8, dtype=torch.int8, device="npu")
+    convert[(1,)](x, out, "trunc")
+    assert out.tolist() == [124, 125, 126, 127, -128, -127, -126, -125]
+    with pytest.raises(triton.CompilationError) as caught:
+        convert[(1,)](x, out, "wrap")
+    assert "overflow_mode must be" in str(caught.value.__cause__)

@@ -38,6 +38,39 @@ def _accept_care_padding() -> None:
     tl.load = tl.core.builtin(load)
 
 
+def _saturate(semantic: Any, source: Any, result: Any) -> Any:
+    """`result`, with the limits of its integer type wherever `source` reaches them."""
+    kind = result.dtype
+    low, high = kind.get_int_min_value(), kind.get_int_max_value()
+    if source.dtype.is_floating():
+        source = semantic.cast(source, tl.float64)
+    else:
+        low = max(low, source.dtype.get_int_min_value())
+        high = min(high, source.dtype.get_int_max_value())
+    for limit, compare in ((low, semantic.less_equal), (high, semantic.greater_equal)):
+        reaches = compare(source, semantic.scalar_constant(limit, source.dtype))
+        result = semantic.where(reaches, semantic.scalar_constant(limit, kind), result)
+    return result
+
+
+def _accept_overflow_mode() -> None:
+    """With "saturate", a cast to an integer type clamps. "trunc" is stock Triton's cast."""
+    stock = tl.cast
+
+    @functools.wraps(stock.__wrapped__)
+    def cast(input: Any, *arguments: Any, overflow_mode: Any = None, **options: Any) -> Any:
+        mode = tl.core._unwrap_if_constexpr(overflow_mode)
+        if mode not in (None, "trunc", "saturate"):
+            raise ValueError(f'overflow_mode must be "trunc" or "saturate", but is {mode!r}')
+        result = stock(input, *arguments, **options)
+        if mode != "saturate" or not result.dtype.is_int() or result.dtype.is_bool():
+            return result
+        semantic = options["_semantic"]
+        return _saturate(semantic, semantic.to_tensor(input), result)
+
+    tl.cast = tl.tensor.cast = tl.tensor.to = tl.core.builtin(cast)
+
+
 def _take_numbers_as_conditions(name: str) -> None:
     """In `and`, `or` and `not`, a number is true unless it is zero. Stock Triton wants a bool."""
     stock = getattr(TritonSemantic, name)
@@ -61,5 +94,6 @@ def accept_what_triton_ascend_does() -> None:
     _drop_placeholders()
     _allow_blocks_of_any_size()
     _accept_care_padding()
+    _accept_overflow_mode()
     for name in ("logical_and", "logical_or", "not_"):
         _take_numbers_as_conditions(name)
